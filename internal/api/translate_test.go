@@ -73,7 +73,7 @@ func TestEveryDialectAsksTheSame(t *testing.T) {
 			equal(t, "format", req.Format, &infer.Format{Schema: json.RawMessage(schema)})
 			ollama := path == "/api/chat"
 			equal(t, "think", req.Think, infer.Think{Enabled: new(true), Effort: "high", Strict: ollama})
-			equal(t, "truncate", req.Truncate, ollama)
+			equal(t, "dropping turns", req.DropTurns, ollama)
 			equal(t, "limit", req.Options.MaxTokens, new(9))
 			equal(t, "temperature", req.Options.Temperature, new(0.5))
 		})

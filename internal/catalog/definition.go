@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/evenpace/evenpace/internal/infer"
 )
@@ -112,33 +111,4 @@ func (c *Catalog) resolve(d definition) (Model, error) {
 	m.UseTemplate = d.Template != "" && (d.OwnTemplate || w.header.ChatTemplate == "" && d.Renderer == "")
 	m.Capabilities = capabilities(w, m)
 	return m, nil
-}
-
-// capabilities judges tools and thinking by the template that will be used.
-func capabilities(w weights, m Model) []Capability {
-	if w.purpose != Completion {
-		return []Capability{w.purpose}
-	}
-	template := w.header.ChatTemplate
-	tools, thinking := []string{"tools", "tool_call"},
-		[]string{"<think>", "[THINK]", "thinking", "THINKING", "reasoning_content", "reasoning_effort"}
-	if m.UseTemplate {
-		template, tools, thinking = m.Template, []string{".Tools"}, []string{".Think"}
-	}
-	uses := func(word string) bool { return strings.Contains(template, word) }
-
-	all := []Capability{Completion}
-	if m.Projector != "" {
-		all = append(all, Vision)
-	}
-	if slices.ContainsFunc(tools, uses) {
-		all = append(all, Tools)
-	}
-	if w.fillsInMiddle || strings.Contains(m.Template, ".Suffix") {
-		all = append(all, Insert)
-	}
-	if slices.ContainsFunc(thinking, uses) {
-		all = append(all, Thinking)
-	}
-	return all
 }

@@ -96,11 +96,14 @@ type Model struct {
 	// prompts: the file has no Jinja one, or the user wrote this one.
 	Template    string
 	UseTemplate bool
-	System      string
-	Messages    []infer.Message
-	Options     infer.Options
-	Parameters  map[string]json.RawMessage // Options as they were written, unknown keys included
-	License     []string
+	// Jinja, when set, is given to the engine in place of Header.ChatTemplate.
+	// FilesDigest then covers it too, since an engine has only one.
+	Jinja      string
+	System     string
+	Messages   []infer.Message
+	Options    infer.Options
+	Parameters map[string]json.RawMessage // Options as they were written, unknown keys included
+	License    []string
 
 	Capabilities []Capability
 	// External is true for a model that config.yaml hands to another engine.

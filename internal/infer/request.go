@@ -39,13 +39,19 @@ type Request struct {
 	Format     *Format
 	Think      Think
 	Options    Options
+	// Defaults are the dialect's own. They count only where neither Options nor
+	// the model says anything.
+	Defaults Options
+	// TemplateArguments are further variables for a Jinja template.
+	TemplateArguments map[string]json.RawMessage
 
 	Logprobs    bool
 	TopLogprobs int
 
-	// Truncate allows the oldest turns (or the middle of a raw prompt) to be
-	// dropped when the prompt does not fit. Otherwise that is a TooLong error.
-	Truncate bool
+	// A prompt that does not fit is a TooLong error, unless one of these makes
+	// it fit. DropTurns allows a chat's oldest turns to be dropped. Truncate
+	// allows the middle of a last message or a raw prompt to be cut.
+	DropTurns, Truncate bool
 
 	// Rewrites names what was changed in the request to keep its prefix
 	// stable, such as "billing-line", for the record.
@@ -128,9 +134,10 @@ type ToolChoice struct {
 	Single bool   // at most one call in the answer
 }
 
-// Format constrains the answer to JSON.
+// Format constrains the answer to JSON, or to a grammar.
 type Format struct {
-	Schema json.RawMessage // empty allows any object
+	Schema  json.RawMessage // empty allows any object
+	Grammar string          // GBNF, in place of Schema
 }
 
 // Think controls reasoning. The zero value is the model's default.
@@ -145,10 +152,11 @@ type Think struct {
 // EmbedRequest asks for one vector per input.
 type EmbedRequest struct {
 	Call
-	Inputs     []Completion // Text or Tokens
-	Truncate   bool         // cut an input's tail, instead of a TooLong error
-	Dimensions int          // keep only this many, when above 0
-	Normalize  bool         // scale to unit length, after cutting to Dimensions
+	Inputs       []Completion // Text or Tokens
+	Truncate     bool         // cut an input's tail, instead of a TooLong error
+	ContextLimit int          // num_ctx: the most tokens in an input, when above 0
+	Dimensions   int          // keep only this many, when above 0
+	Normalize    bool         // scale to unit length, after cutting to Dimensions
 }
 
 // RerankRequest asks how relevant each document is to a query.

@@ -8,6 +8,9 @@ type Event struct {
 	Reasoning string
 	ToolCalls []ToolCallDelta
 	Logprobs  []Logprob
+	// DroppedTurns is how many messages were left out to make the prompt fit.
+	// It comes in an event of its own, before any other.
+	DroppedTurns int
 }
 
 // Empty reports whether the event says nothing.
@@ -38,6 +41,7 @@ const (
 	FinishStop      Finish = "stop"
 	FinishLength    Finish = "length"
 	FinishToolCalls Finish = "tool_calls"
+	FinishFiltered  Finish = "content_filter"
 )
 
 // Usage is what a request cost.

@@ -63,7 +63,7 @@ func TestWhatDoesNotFitIsCutOnRecordOrRefused(t *testing.T) {
 	raw := on("small", chat(4))
 	raw.Completion = &infer.Completion{Text: words(1, 2100)}
 	for _, req := range []*infer.Request{long, raw} {
-		req.Truncate = true
+		req.DropTurns, req.Truncate = true, true
 		if got := r.ask(req).record; got.PromptTokens > 1020 || got.PromptTokens < 400 || got.PromptTokens+got.CutTokens < 2100 {
 			t.Errorf("%+v", got)
 		}

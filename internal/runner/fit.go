@@ -67,7 +67,7 @@ func (r *Runner) fit(ctx context.Context, task *Task) (*shaped, error) {
 	if asked := req.Options.ContextLimit; asked != nil && *asked > 1 {
 		most = min(most, *asked-1)
 	}
-	if s.size() > most || req.Truncate && s.size() > r.MaxWindow-room {
+	if s.size() > most || req.DropTurns && s.size() > r.MaxWindow-room {
 		if s, err = r.cut(ctx, task, s, most, min(most, r.MaxWindow-room)); err != nil {
 			return nil, err
 		}
@@ -90,7 +90,7 @@ func (r *Runner) grow(tokens int) error {
 // passes if it is at most most.
 func (r *Runner) cut(ctx context.Context, task *Task, whole *shaped, most, target int) (*shaped, error) {
 	req, s := task.Request, whole
-	if req.Truncate && len(req.Messages) > 1 && len(req.Context) == 0 {
+	if req.DropTurns && len(req.Messages) > 1 && len(req.Context) == 0 {
 		var shortest *shaped
 		kept, err := prompt.DropOldest(req.Messages, target, func(messages []infer.Message) (int, error) {
 			shorter, err := r.shape(ctx, task.Model, req, messages)

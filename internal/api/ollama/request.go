@@ -65,7 +65,7 @@ type generationFields struct {
 func unlessFalse(flag *bool) bool { return flag == nil || *flag }
 
 func (f *generationFields) request(x *wire.Exchange) (req *infer.Request, err error) {
-	req = &infer.Request{Truncate: unlessFalse(f.Truncate), Logprobs: f.Logprobs}
+	req = &infer.Request{DropTurns: unlessFalse(f.Truncate), Truncate: f.Truncate != nil && *f.Truncate, Logprobs: f.Logprobs}
 	if req.Call, err = f.call(x); err != nil {
 		return nil, err
 	}

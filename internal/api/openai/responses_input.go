@@ -106,7 +106,7 @@ func (body *responsesRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 	if req.Think, err = parseEffort("reasoning.effort", body.Reasoning.Effort); err != nil {
 		return nil, err
 	}
-	req.Truncate = body.Truncation == "auto"
+	req.DropTurns = body.Truncation == "auto"
 	req.Logprobs, req.TopLogprobs = body.TopLogprobs > 0 || slices.Contains(body.Include, "message.output_text.logprobs"), body.TopLogprobs
 	return req, cmp.Or(wire.Range("top_logprobs", &body.TopLogprobs, 0, 20), body.apply(req))
 }

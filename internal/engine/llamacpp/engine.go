@@ -18,7 +18,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/wire"
 	"github.com/evenpace/evenpace/internal/process"
@@ -40,7 +39,7 @@ type Engine struct {
 
 // Start starts an engine and returns once it is ready. ctx bounds only that.
 func Start(ctx context.Context, launch Launch) (*Engine, error) {
-	e := &Engine{log: &log{}, checkpoints: launch.Model.Header.Attention == catalog.Recurrent || launch.Compact}
+	e := &Engine{log: &log{}, checkpoints: launch.hasCheckpoints()}
 	if err := os.MkdirAll(launch.SaveDir, 0o700); err != nil { // it may have been cleared by hand
 		return nil, err
 	}
@@ -146,7 +145,7 @@ func (e *Engine) describe(ctx context.Context, launch Launch) error {
 		e.info.GPULayers, e.info.Layers = onGPU, layers
 	}
 	e.info.Setup = digest(launch.layout(), e.info.GPULayers, len(launch.GPUs))
-	if e.canErase && !launch.Compact && launch.Build.Has("--kv-unified") {
+	if e.canErase && launch.canSave() {
 		e.info.Layout = launch.layout()
 	}
 	return nil

@@ -42,6 +42,14 @@ type Launch struct {
 	Output         io.Writer // gets all that the engine prints
 }
 
+// hasCheckpoints reports whether a slot goes back only to the engine's checkpoints.
+func (l Launch) hasCheckpoints() bool {
+	return l.Model.Header.Attention == catalog.Recurrent || l.Compact
+}
+
+// canSave reports whether a saved slot will be of use when it is restored.
+func (l Launch) canSave() bool { return !l.Compact && l.Build.Has("--kv-unified") }
+
 // arguments returns the command line, without the address. Flags come and go
 // between builds, so the optional ones are given only where the build has them.
 func (l Launch) arguments() []string {
