@@ -20,7 +20,9 @@ type definition struct {
 	OwnTemplate bool `json:"own_template,omitempty"`
 	// Renderer names code inside Ollama that renders this model's prompts. A
 	// Template that comes with one is a placeholder.
-	Renderer   string                     `json:"renderer,omitempty"`
+	Renderer string `json:"renderer,omitempty"`
+	// Parser names code inside Ollama that reads this model's answers.
+	Parser     string                     `json:"parser,omitempty"`
 	System     string                     `json:"system,omitempty"`
 	Parameters map[string]json.RawMessage `json:"parameters,omitempty"`
 	Messages   []message                  `json:"messages,omitempty"`
@@ -105,6 +107,8 @@ func (c *Catalog) resolve(d definition) (Model, error) {
 	if m.Options, err = infer.ParseOptions(d.Parameters); err != nil {
 		return Model{}, fmt.Errorf("its parameters are wrong: %w", err)
 	}
+	recommended, _ := infer.ParseOptions(w.sampling) // which holds only numbers
+	m.Options, m.FileParameters = m.Options.Or(recommended), w.sampling
 	for _, turn := range d.Messages {
 		m.Messages = append(m.Messages, infer.Message{Role: turn.Role, Content: turn.Content})
 	}

@@ -2,7 +2,7 @@ package catalog
 
 import (
 	"bytes"
-	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +32,7 @@ type weights struct {
 	builtInVision bool
 	ollamaOnly    string // the sign that stock llama.cpp will not load it
 	overrides     []string
+	sampling      map[string]json.RawMessage
 }
 
 // maxCachedHeaders bounds the cache in a server that sees models come and go.
@@ -154,6 +155,11 @@ func (g ggufFile) number(key string) int {
 	return 0
 }
 
+func (g ggufFile) isFalse(key string) bool {
+	kv, _ := g.get(key)
+	return kv.Value == false
+}
+
 func (g ggufFile) hasTensor(prefix string) bool {
 	return slices.ContainsFunc(g.TensorInfos, func(t parser.GGUFTensorInfo) bool { return strings.HasPrefix(t.Name, prefix) })
 }
@@ -183,6 +189,9 @@ func describe(g ggufFile) (weights, error) {
 		Parameters:     int64(g.ModelParameters),
 		Quantization:   quantization(g),
 		ChatTemplate:   g.text("tokenizer.chat_template"),
+		Tokenizer:      g.text("tokenizer.ggml.model"),
+		PreTokenizer:   g.text("tokenizer.ggml.pre"),
+		Cased:          g.isFalse("tokenizer.ggml.normalizer.lowercase") || g.isFalse("tokenizer.ggml.normalizer.strip_accents"),
 	}
 	if err := measureMemory(&w.header, a); err != nil {
 		return weights{}, err
@@ -197,7 +206,30 @@ func describe(g ggufFile) (weights, error) {
 	w.builtInVision = g.hasTensor("v.")
 	w.ollamaOnly = ollamaSign(g)
 	w.overrides = overrides(g, w.header)
+	w.sampling = sampling(g)
 	return w, nil
+}
+
+// samplingKeys maps the keys under general.sampling to Ollama's names.
+var samplingKeys = map[string]string{
+	"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p", "typ_p": "typical_p",
+	"penalty_last_n": "repeat_last_n", "penalty_repeat": "repeat_penalty",
+	"penalty_present": "presence_penalty", "penalty_freq": "frequency_penalty",
+}
+
+func sampling(g ggufFile) map[string]json.RawMessage {
+	parameters := map[string]json.RawMessage{}
+	for key, name := range samplingKeys {
+		kv, ok := g.get("general.sampling." + key)
+		if !ok || !kv.ValueType.IsNumeric() {
+			continue
+		}
+		// Printed as a float32, 0.6 stays 0.6. NaN and infinity give an error.
+		if text, err := json.Marshal(kv.Value); err == nil {
+			parameters[name] = text
+		}
+	}
+	return parameters
 }
 
 func quantization(g ggufFile) string {
@@ -209,71 +241,4 @@ func quantization(g ggufFile) string {
 		return name
 	}
 	return "unknown"
-}
-
-// measureMemory sets what one conversation costs, as llama.cpp lays it out.
-// Sliding-window layers count in full, as they do under --swa-full.
-func measureMemory(h *Header, a parser.GGUFArchitecture) error {
-	const f16, f32 = 2, 4
-	// Floats cannot wrap around, whatever a file claims.
-	var kv float64
-	layerState := recurrentValues(a) * f32
-	layers := int(a.BlockCount) - int(min(uint64(a.NextNPredictLayers), a.BlockCount))
-	var recurrentLayers int
-	for i := range layers {
-		heads := a.AttentionHeadCountKV
-		if i < len(a.AttentionHeadCountKVs) {
-			heads = a.AttentionHeadCountKVs[i]
-		}
-		attends := heads > 0 && (a.AttentionHybrid || !a.AttentionRecurrent)
-		if interval := int(a.FullAttentionInterval); interval > 1 {
-			attends = (i+1)%interval == 0
-		}
-		if !attends || a.Architecture == "falcon-h1" { // which has both kinds in every layer
-			recurrentLayers++
-		}
-		if shared := int(a.AttentionKVFromStartLayerCount); !attends || shared > 0 && i >= shared {
-			continue
-		}
-		key, value := a.AttentionKeyLength, a.AttentionValueLength
-		if i < len(a.AttentionSlidingWindowLayers) && a.AttentionSlidingWindowLayers[i] {
-			key, value = cmp.Or(a.AttentionKeyLengthSWA, key), cmp.Or(a.AttentionValueLengthSWA, value)
-		}
-		if a.AttentionKeyLengthMLA > 0 {
-			value = 0 // Latent attention reads its values from the keys.
-		}
-		kv += float64(heads) * (float64(key) + float64(value)) * f16
-	}
-	state := layerState * float64(recurrentLayers)
-	if max(kv, state) > 1<<40 || max(a.MaximumContextLength, a.EmbeddingLength, a.VocabularyLength, uint64(h.Parameters)>>20) > 1<<30 {
-		return errors.New("the GGUF header is malformed: its sizes are impossible")
-	}
-	h.KVBytesPerToken, h.StateBytes = int64(kv), int64(state)
-	switch {
-	case a.AttentionRecurrent || layerState > 0:
-		h.Attention = Recurrent
-	// The parser knows the pattern of only some architectures. A window alone
-	// counts, but for the three whose files state one that llama.cpp ignores.
-	case slices.Contains(a.AttentionSlidingWindowLayers, true),
-		a.AttentionSlidingWindow > 0 && !slices.Contains([]string{"llama", "qwen2", "qwen3"}, a.Architecture):
-		h.Attention = SlidingWindow
-	}
-	return nil
-}
-
-// recurrentValues is the size of one recurrent layer's state.
-func recurrentValues(a parser.GGUFArchitecture) float64 {
-	width := float64(a.EmbeddingLength)
-	history := max(float64(a.SSMConvolutionKernel)-1, 0)
-	switch {
-	case a.RWKVHeadSize > 0:
-		return width * (float64(a.RWKVTokenShiftCount) + float64(a.RWKVHeadSize))
-	case a.ShortConvLCache > 0:
-		return width * float64(a.ShortConvLCache-1)
-	case a.KDAHeadDim > 0:
-		inner := float64(a.AttentionHeadCount) * float64(a.KDAHeadDim)
-		return inner * (3*cmp.Or(history, 3) + float64(a.KDAHeadDim))
-	}
-	inner, size := float64(a.SSMInnerSize), float64(a.SSMStateSize)
-	return history*(inner+2*float64(a.SSMGroupCount)*size) + inner*size
 }

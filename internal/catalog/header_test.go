@@ -10,7 +10,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/evenpace/evenpace/internal/gguf"
+	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/testmodel"
 )
 
@@ -25,7 +28,7 @@ func TestHeadersOfLoadableModels(t *testing.T) {
 		can       []Capability
 	}{
 		{testmodel.Llama, FullAttention, 2 * layerKV, 0, chat},
-		{testmodel.Gemma3, SlidingWindow, 6 * layerKV, 0, chat},
+		{testmodel.Gemma3, SlidingWindow, layerKV, 5 * layerKV * 512, chat},
 		{testmodel.Qwen35, Recurrent, layerKV, 3 * (3*512 + 256*128) * 4, chat},
 		{kind: testmodel.Bert, can: []Capability{Embedding}},
 		{kind: testmodel.Reranker, can: []Capability{Rerank}},
@@ -66,11 +69,11 @@ func TestMemoryOfOtherLayouts(t *testing.T) {
 		kv, state int64
 	}{
 		"llama": {gguf.Metadata{".attention.head_count_kv": 2, ".attention.sliding_window": 4096}, FullAttention, 4 * 2 * 128 * 2, 0},
-		"novel": {gguf.Metadata{".attention.head_count_kv": 2, ".attention.sliding_window": 4096}, SlidingWindow, 4 * 2 * 128 * 2, 0},
+		"novel": {gguf.Metadata{".attention.head_count_kv": 2, ".attention.sliding_window": 4096}, SlidingWindow, 2 * 2 * 128 * 2, 2 * 2 * 128 * 2 * 4096},
 		"deepseek2": {gguf.Metadata{
 			".attention.head_count_kv": 1, ".attention.key_length": 576, ".attention.value_length": 512, ".attention.key_length_mla": 192,
 		}, FullAttention, 4 * 576 * 2, 0},
-		"gemma4": {gguf.Metadata{".attention.head_count_kv": 1, ".attention.shared_kv_layers": 1, ".attention.sliding_window": 512}, SlidingWindow, 3 * 128 * 2, 0},
+		"gemma4": {gguf.Metadata{".attention.head_count_kv": 1, ".attention.shared_kv_layers": 1, ".attention.sliding_window": 512}, SlidingWindow, 128 * 2, 2 * 128 * 2 * 512},
 		"mamba":  {gguf.Metadata{".ssm.conv_kernel": 4, ".ssm.inner_size": 100, ".ssm.state_size": 16}, Recurrent, 0, 4 * (300 + 1600) * 4},
 		"lfm2":   {gguf.Metadata{".attention.head_count_kv": []int32{0, 0, 2, 0}, ".shortconv.l_cache": 3}, Recurrent, 2 * 128 * 2, 3 * 256 * 2 * 4},
 	} {
@@ -78,6 +81,34 @@ func TestMemoryOfOtherLayouts(t *testing.T) {
 		h := must(createFrom(c, "m", headerOf(architecture, test.keys))).Header
 		if h.Attention != test.attention || h.KVBytesPerToken != test.kv || h.StateBytes != test.state {
 			t.Errorf("%s: got %+v, want %+v", architecture, h, test)
+		}
+	}
+}
+
+func TestTheFilesSamplingLiesBeneathTheModelfiles(t *testing.T) {
+	c := must(Open(t.TempDir(), ""))
+	m := must(c.Create("m", Spec{
+		Parameters: map[string]json.RawMessage{"top_k": []byte("7")},
+		Files: map[string]string{"m.gguf": put(c, headerOf("llama", gguf.Metadata{
+			"general.sampling.temp": float32(0.6), "general.sampling.top_k": int32(20), "general.sampling.min_p": float32(0),
+			"general.sampling.penalty_repeat": float32(1.05), "general.sampling.penalty_last_n": int32(-1),
+			"general.sampling.top_p": float32(math.NaN()), "general.sampling.typ_p": "high",
+		}))},
+	}))
+	want := infer.Options{Temperature: new(0.6), TopK: new(7), MinP: new(0.0), RepeatPenalty: new(1.05), RepeatLastN: new(-1)}
+	if diff := cmp.Diff(want, m.Options); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestTheTokenizerIsNamed(t *testing.T) {
+	c := must(Open(t.TempDir(), ""))
+	for _, lowercase := range []bool{true, false} {
+		h := must(createFrom(c, "m", headerOf("bert", gguf.Metadata{
+			"tokenizer.ggml.model": "bert", "tokenizer.ggml.pre": "default", "tokenizer.ggml.normalizer.lowercase": lowercase,
+		}))).Header
+		if h.Tokenizer != "bert" || h.PreTokenizer != "default" || h.Cased == lowercase {
+			t.Errorf("with lowercase %v: %+v", lowercase, h)
 		}
 	}
 }

@@ -47,9 +47,14 @@ type Header struct {
 	Parameters     int64
 	Quantization   string
 	ChatTemplate   string // Jinja; empty when the file has none
-	// KVBytesPerToken is the F16 cache for one token, over all attention layers.
+	// Tokenizer and PreTokenizer are llama.cpp's names, such as "gpt2" and "qwen2".
+	Tokenizer, PreTokenizer string
+	// Cased is true where a BERT tokenizer says that it keeps case or accents.
+	Cased bool
+	// KVBytesPerToken is the F16 cache for one token, over the full-attention layers.
 	KVBytesPerToken int64
-	// StateBytes is the recurrent state of one conversation.
+	// StateBytes is what one conversation costs whatever its length: its recurrent
+	// state, and the F16 cache of its sliding-window layers.
 	StateBytes int64
 }
 
@@ -101,9 +106,11 @@ type Model struct {
 	Jinja      string
 	System     string
 	Messages   []infer.Message
-	Options    infer.Options
-	Parameters map[string]json.RawMessage // Options as they were written, unknown keys included
-	License    []string
+	Options    infer.Options              // Parameters, laid over FileParameters
+	Parameters map[string]json.RawMessage // as they were written, unknown keys included
+	// FileParameters is the sampling that the GGUF file recommends, under Ollama's names.
+	FileParameters map[string]json.RawMessage
+	License        []string
 
 	Capabilities []Capability
 	// External is true for a model that config.yaml hands to another engine.
