@@ -3,16 +3,16 @@ package pull
 import (
 	"cmp"
 	"context"
-	"crypto/sha1"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
+
+	"github.com/evenpace/evenpace/internal/download"
+	"github.com/evenpace/evenpace/internal/infer"
 )
 
 // file is something to bring into the store.
@@ -35,51 +35,18 @@ func (f file) event(verb string) Event {
 	return Event{Status: verb + " " + id[:12], Digest: "sha256:" + id, Total: f.size, File: f.path}
 }
 
-// checker hashes a file as it passes, and reports its progress.
-type checker struct {
-	ctx          context.Context
-	job          *job
-	event        Event
-	sum          string
-	sha256, sha1 hash.Hash
-}
-
-func (j *job) newChecker(ctx context.Context, f file, verb string) *checker {
-	c := &checker{ctx: ctx, job: j, event: f.event(verb), sum: f.sum, sha256: sha256.New()}
-	if len(f.sum) == 2*sha1.Size {
-		c.sha1 = sha1.New()
-		fmt.Fprintf(c.sha1, "blob %d\x00", f.size)
+// report returns a function that is told how many of the file's bytes are done.
+func (j *job) report(f file, verb string) func(done int64) {
+	event := f.event(verb)
+	return func(done int64) {
+		event.Completed = done
+		j.advance(event)
 	}
-	return c
-}
-
-func (c *checker) Write(p []byte) (int, error) {
-	c.sha256.Write(p)
-	if c.sha1 != nil {
-		c.sha1.Write(p)
-	}
-	c.event.Completed += int64(len(p))
-	c.job.advance(c.event)
-	return len(p), c.ctx.Err()
-}
-
-var errChecksum = errors.New("its content does not match its checksum")
-
-// digest returns the file's digest, if it is the file that was expected.
-func (c *checker) digest() (string, error) {
-	checked := c.sha256
-	if c.sha1 != nil {
-		checked = c.sha1
-	}
-	if c.event.Completed != c.event.Total || c.sum != "" && fmt.Sprintf("%x", checked.Sum(nil)) != c.sum {
-		return "", errChecksum
-	}
-	return fmt.Sprintf("sha256:%x", c.sha256.Sum(nil)), nil
 }
 
 // fetchAll brings files into the store, and returns their digests in order. It
 // starts only if there is room for them, and for extra bytes more.
-func (j *job) fetchAll(ctx context.Context, from origin, files []file, extra int64) ([]string, error) {
+func (j *job) fetchAll(ctx context.Context, from download.Origin, files []file, extra int64) ([]string, error) {
 	for _, f := range files {
 		if !j.stored(f) && f.localCopy() == "" {
 			extra += f.size - max(sizeOf(j.catalog.PartialPath(f.sum)), 0)
@@ -122,7 +89,7 @@ func sizeOf(path string) int64 {
 }
 
 // fetch brings a file into the store, once, and returns its digest.
-func (j *job) fetch(ctx context.Context, from origin, f file) (digest string, err error) {
+func (j *job) fetch(ctx context.Context, from download.Origin, f file) (digest string, err error) {
 	if digest = j.fetched[f.sum]; digest != "" {
 		return digest, nil
 	}
@@ -132,7 +99,7 @@ func (j *job) fetch(ctx context.Context, from origin, f file) (digest string, er
 	return digest, err
 }
 
-func (j *job) fetchFromNearest(ctx context.Context, from origin, f file) (digest string, err error) {
+func (j *job) fetchFromNearest(ctx context.Context, from download.Origin, f file) (digest string, err error) {
 	if f.url != "" && !j.stored(f) {
 		unlock, err := j.lock(ctx, f.sum)
 		if err != nil {
@@ -148,20 +115,42 @@ func (j *job) fetchFromNearest(ctx context.Context, from origin, f file) (digest
 	}
 	if path := f.localCopy(); path != "" || f.url == "" {
 		digest, err := j.linkIn(ctx, f, path)
-		if !errors.Is(err, errChecksum) {
+		if !errors.Is(err, download.ErrChecksum) {
 			return digest, err
-		} else if f.url == "" {
+		}
+		if f.url == "" {
 			return "", fmt.Errorf("%s is damaged: %w", path, err)
 		}
 	}
-	// Once more from the start, since what an earlier pull left may be at fault.
-	for range 2 {
-		if digest, err = j.download(ctx, from, f); !errors.Is(err, errChecksum) {
-			return digest, err
-		}
-		os.Remove(j.catalog.PartialPath(f.sum))
+	partial := j.partial(f)
+	partial.Progress = j.report(f, "pulling")
+	digest, err = j.client.Fetch(ctx, from, partial)
+	if errors.Is(err, download.ErrChecksum) {
+		return "", fmt.Errorf("%s %w", cmp.Or(f.path, f.sum), err)
 	}
-	return "", fmt.Errorf("%s arrived damaged twice: %w; if a proxy or mirror is in the way, try without it", cmp.Or(f.path, f.sum), err)
+	if err != nil {
+		return "", asUnavailable(err)
+	}
+	return digest, j.catalog.AdoptBlob(digest, partial.Path)
+}
+
+// partial is a file's download. Only the holder of the file's lock may use it.
+func (j *job) partial(f file) download.File {
+	return download.File{URL: f.url, Size: f.size, Sum: f.sum, Path: j.catalog.PartialPath(f.sum)}
+}
+
+// document fetches something small, such as a manifest or a listing.
+func (j *job) document(ctx context.Context, from download.Origin, address string) ([]byte, http.Header, error) {
+	data, header, err := j.client.Document(ctx, from, address)
+	return data, header, asUnavailable(err)
+}
+
+// asUnavailable makes a server that is out of reach match ErrUnavailable.
+func asUnavailable(err error) error {
+	if _, ok := errors.AsType[*download.UnreachableError](err); ok {
+		return unavailablef(infer.Internal, "%v; a pull goes on where it stopped", err)
+	}
+	return err
 }
 
 // linkIn takes a file from the hub's cache, where files never change, without
@@ -176,11 +165,7 @@ func (j *job) linkIn(ctx context.Context, f file, path string) (string, error) {
 		return j.copyIn(ctx, f, path, "pulling")
 	}
 	defer os.Remove(link)
-	check := j.newChecker(ctx, f, "pulling")
-	if err := readInto(check, link); err != nil {
-		return "", err
-	}
-	digest, err := check.digest()
+	digest, err := j.copyChecked(ctx, io.Discard, f, link, "pulling")
 	if err != nil {
 		return "", err
 	}
@@ -193,75 +178,31 @@ func (j *job) copyIn(ctx context.Context, f file, path, verb string) (string, er
 		return "", err
 	}
 	return j.catalog.WriteBlob(func(w io.Writer) error {
-		check := j.newChecker(ctx, f, verb)
-		if err := readInto(io.MultiWriter(w, check), path); err != nil {
-			return err
-		}
-		_, err := check.digest()
+		_, err := j.copyChecked(ctx, w, f, path, verb)
 		return err
 	})
 }
 
-func readInto(w io.Writer, path string) error {
+// copyChecked copies the file at path to w, and returns its digest if it is f.
+func (j *job) copyChecked(ctx context.Context, w io.Writer, f file, path, verb string) (string, error) {
 	source, err := os.Open(path)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer source.Close()
-	_, err = io.Copy(w, source)
-	return err
-}
-
-// download completes a file's partial copy, and moves it into the store if the
-// whole of it has the right checksum. The caller holds the file's lock.
-func (j *job) download(ctx context.Context, from origin, f file) (string, error) {
-	partial, err := os.OpenFile(j.catalog.PartialPath(f.sum), os.O_RDWR|os.O_CREATE, 0o644)
-	if err != nil {
-		return "", err
-	}
-	defer partial.Close()
-	check := j.newChecker(ctx, f, "pulling")
-	if _, err := io.Copy(check, partial); err != nil {
-		return "", err
-	}
-	furthest := check.event.Completed
-	err = j.retry(ctx, f.url, func() error {
-		offset := check.event.Completed
-		if offset >= f.size {
-			return nil
-		}
-		response, err := j.get(ctx, from, f.url, offset)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		if response.StatusCode == http.StatusOK { // The server has no ranges.
-			check = j.newChecker(ctx, f, "pulling")
-			if _, err := partial.Seek(0, io.SeekStart); err != nil {
-				return err
-			}
-		} else if !strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", offset)) {
-			return errChecksum
-		}
-		_, err = io.CopyN(io.MultiWriter(partial, check), response.Body, f.size-check.event.Completed)
+	checksum := download.NewChecksum(f.sum, f.size)
+	report := j.report(f, verb)
+	var done int64
+	for ctx.Err() == nil {
+		n, err := io.CopyN(io.MultiWriter(w, checksum), source, 4<<20)
+		done += n
+		report(done)
 		if errors.Is(err, io.EOF) {
-			err = transient{error: io.ErrUnexpectedEOF}
+			return checksum.Digest()
 		}
-		if failure, ok := errors.AsType[transient](err); ok && check.event.Completed > furthest {
-			failure.progressed, furthest = true, check.event.Completed
-			return failure
+		if err != nil {
+			return "", err
 		}
-		return err
-	})
-	if err != nil {
-		return "", err
 	}
-	digest, err := check.digest()
-	if err != nil {
-		return "", err
-	}
-	if err := errors.Join(partial.Sync(), partial.Close()); err != nil {
-		return "", err
-	}
-	return digest, j.catalog.AdoptBlob(digest, partial.Name())
+	return "", ctx.Err()
 }

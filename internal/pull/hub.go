@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/download"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -59,7 +60,7 @@ func (h hubSettings) cached(id string) (dirs []string) {
 // repository is the main branch of a model on Hugging Face, at one commit.
 type repository struct {
 	id     string // owner/name
-	origin origin
+	origin download.Origin
 	files  []file // sorted by path
 }
 
@@ -74,12 +75,13 @@ func (r repository) file(path string) (file, bool) {
 // openRepository lists a repository. Where the hub is out of reach, a copy in
 // its cache stands in.
 func (j *job) openRepository(ctx context.Context, id string) (repository, error) {
-	r := repository{id: id, origin: origin{
-		header:  http.Header{},
-		refused: func(response *http.Response, body []byte) error { return j.hub.refusal(id, response, body) },
+	r := repository{id: id, origin: download.Origin{
+		Say:     j.say,
+		Header:  http.Header{},
+		Refused: func(response *http.Response, body []byte) error { return j.hub.refusal(id, response, body) },
 	}}
 	if j.hub.token != "" {
-		r.origin.header.Set("Authorization", "Bearer "+j.hub.token)
+		r.origin.Header.Set("Authorization", "Bearer "+j.hub.token)
 	}
 	err := unavailablef(infer.NotFound, "HF_HUB_OFFLINE is set, and the Hugging Face cache does not have %s: unset it to download", id)
 	if !j.hub.offline {

@@ -129,7 +129,7 @@ func TestFaultsOfTheNetwork(t *testing.T) {
 			storage.setFault(test.fault)
 			p := newPuller(home)
 			if name == "stalled" {
-				p.stallLimit = time.Second
+				p.client.StallLimit = time.Second
 			}
 			m, err := p.Pull(t.Context(), repoName, nil)
 			if got := strings.Join(storage.headers("Range"), ","); got != test.ranges {

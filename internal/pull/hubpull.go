@@ -108,9 +108,12 @@ func byPath(files []file, digests []string) map[string]string {
 	return all
 }
 
+// maxSmallFile bounds what is read into memory, such as a tokenizer.
+const maxSmallFile = 64 << 20
+
 // readFile returns the content of one of a repository's small files.
 func (j *job) readFile(ctx context.Context, r repository, f file) ([]byte, error) {
-	if f.size > maxDocument {
+	if f.size > maxSmallFile {
 		return nil, fmt.Errorf("%s in hf.co/%s is too large: %d bytes", f.path, r.id, f.size)
 	}
 	digest, err := j.fetch(ctx, r.origin, f)

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"net/http"
 	"runtime"
 	"strings"
 	"syscall"
@@ -18,6 +17,7 @@ import (
 	"github.com/shirou/gopsutil/v4/disk"
 
 	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/download"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -51,23 +51,20 @@ func unavailablef(kind infer.Kind, format string, args ...any) error {
 type Puller struct {
 	catalog *catalog.Catalog
 	hub     hubSettings
-	client  *http.Client
+	client  *download.Client
 
-	eventGap   time.Duration // between two reports on one file
-	retryDelay time.Duration // before the first retry; it doubles
-	stallLimit time.Duration // how long a response may send nothing
-	freeSpace  func(dir string) (uint64, error)
+	eventGap  time.Duration // between two reports on one file
+	freeSpace func(dir string) (uint64, error)
 }
 
 // New returns a Puller that follows the HF_* and proxy variables as they are now.
 func New(c *catalog.Catalog) *Puller {
 	hub := hubFromEnvironment()
+	client := download.New()
+	client.StallLimit = max(client.StallLimit, hub.timeout)
 	return &Puller{
-		catalog: c, hub: hub,
-		client:     &http.Client{CheckRedirect: keepTokenHome},
-		eventGap:   100 * time.Millisecond,
-		retryDelay: 500 * time.Millisecond,
-		stallLimit: max(time.Minute, hub.timeout),
+		catalog: c, hub: hub, client: client,
+		eventGap: 100 * time.Millisecond,
 		freeSpace: func(dir string) (uint64, error) {
 			usage, err := disk.Usage(dir)
 			if err != nil {

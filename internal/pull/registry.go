@@ -7,15 +7,17 @@ import (
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/download"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
 // pullFromRegistry speaks the protocol of Ollama's registry, always over HTTPS.
 func (j *job) pullFromRegistry(ctx context.Context, name catalog.Name) (catalog.Model, error) {
 	base := fmt.Sprintf("https://%s/v2/%s/%s", name.Host, name.Namespace, name.Model)
-	registry := origin{
-		header:  http.Header{"Accept": {"application/vnd.docker.distribution.manifest.v2+json"}},
-		refused: func(response *http.Response, _ []byte) error { return registryRefusal(name, response) },
+	registry := download.Origin{
+		Say:     j.say,
+		Header:  http.Header{"Accept": {"application/vnd.docker.distribution.manifest.v2+json"}},
+		Refused: func(response *http.Response, _ []byte) error { return registryRefusal(name, response) },
 	}
 	data, _, err := j.document(ctx, registry, base+"/manifests/"+name.Tag)
 	if err != nil {
@@ -30,7 +32,7 @@ func (j *job) pullFromRegistry(ctx context.Context, name catalog.Name) (catalog.
 		sum := strings.ToLower(layer.Digest[len("sha256:"):])
 		files = append(files, file{size: layer.Size, sum: sum, url: base + "/blobs/sha256:" + sum})
 	}
-	registry.header = http.Header{}
+	registry.Header = nil
 	digests, err := j.fetchAll(ctx, registry, files, 0)
 	if err != nil {
 		return catalog.Model{}, err

@@ -28,7 +28,7 @@ func TestPullFromRegistry(t *testing.T) {
 		"cloud":   manifestOf(),
 		"escape":  manifestOf(`{"mediaType":"application/vnd.ollama.image.model","digest":"sha256:../../x","size":1}`),
 	}
-	storage := newStorage(t, files)
+	storage := newStorage(t, files, httptest.NewTLSServer)
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v2/library/m/manifests/{tag}", func(w http.ResponseWriter, r *http.Request) {
 		manifest, ok := manifests[r.PathValue("tag")]

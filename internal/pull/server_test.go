@@ -92,9 +92,9 @@ type storage struct {
 	fault func(n int, w http.ResponseWriter, r *http.Request, content []byte) bool
 }
 
-func newStorage(t *testing.T, files map[string][]byte) *storage {
+func newStorage(t *testing.T, files map[string][]byte, start func(http.Handler) *httptest.Server) *storage {
 	s := &storage{}
-	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s.Server = start(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		n, fault := len(s.requests), s.fault
 		s.requests = append(s.requests, r)
@@ -147,7 +147,7 @@ func sendPart(w http.ResponseWriter, r *http.Request, content []byte, count int)
 // With a token, the repository is gated.
 func newHub(t *testing.T, files map[string][]byte, token string) *storage {
 	large := func(name string) bool { return isGGUF(name) || isSafetensors(name) }
-	s := newStorage(t, files)
+	s := newStorage(t, files, httptest.NewServer)
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("X-Error-Code", "RepoNotFound")
@@ -199,7 +199,7 @@ func newHub(t *testing.T, files map[string][]byte, token string) *storage {
 
 func newPuller(home string) *Puller {
 	p := New(must(catalog.Open(home, "")))
-	p.retryDelay = time.Millisecond
+	p.client.RetryDelay = time.Millisecond
 	return p
 }
 

@@ -9,12 +9,15 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/evenpace/evenpace/internal/download"
 )
 
 type installer struct {
 	home     string
 	machine  machine
 	release  string // the address that describes the pinned release
+	client   *download.Client
 	progress func(Progress)
 }
 
@@ -22,7 +25,7 @@ func newInstaller(home string, progress func(Progress)) *installer {
 	if progress == nil {
 		progress = func(Progress) {}
 	}
-	return &installer{home: home, machine: thisMachine(), release: releaseURL, progress: progress}
+	return &installer{home: home, machine: thisMachine(), release: releaseURL, client: download.New(), progress: progress}
 }
 
 // Install gets a build, unless the home has that very one, and makes it the one

@@ -23,7 +23,7 @@ var Variants = []string{"cpu", "cuda-12", "cuda-13", "rocm", "vulkan"}
 // One that was asked for by name only has to run.
 func (in *installer) official(ctx context.Context, asked string) (Build, error) {
 	in.say("looking up llama.cpp %s", Release)
-	assets, err := listAssets(ctx, in.release)
+	assets, err := in.listAssets(ctx)
 	if err != nil {
 		return Build{}, err
 	}
@@ -73,7 +73,7 @@ func (in *installer) fetch(ctx context.Context, archives []asset, dir string) er
 	file := filepath.Join(enginesDir(in.home), "download")
 	defer os.Remove(file)
 	for _, archive := range archives {
-		if err := download(ctx, archive, file, in.progress); err != nil {
+		if err := in.download(ctx, archive, file); err != nil {
 			return fmt.Errorf("download %s: %w", archive.Name, err)
 		}
 		in.say("unpacking %s", archive.Name)
