@@ -1,7 +1,7 @@
 package catalog
 
 import (
-	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -11,7 +11,7 @@ func capabilities(w weights, m Model) []Capability {
 	if w.purpose != Completion {
 		return []Capability{w.purpose}
 	}
-	shown := jinjaCapabilities(cmp.Or(m.Jinja, w.header.ChatTemplate))
+	shown := jinjaCapabilities(m.ChatTemplate())
 	if m.UseTemplate {
 		shown = goCapabilities(m.Template)
 	}
@@ -31,13 +31,19 @@ func capabilities(w weights, m Model) []Capability {
 	return all
 }
 
-// goCapabilities returns which of Tools and Thinking a Go template has.
+// goCapabilities returns which of Tools, Thinking and Insert a Go template has.
 func goCapabilities(template string) (shown []Capability) {
 	if strings.Contains(template, ".Tools") {
 		shown = append(shown, Tools)
 	}
-	if strings.Contains(template, ".Think") {
+	if strings.Contains(template, ".Think") || opensThinking.MatchString(template) {
 		shown = append(shown, Thinking)
+	}
+	if strings.Contains(template, ".Suffix") {
+		shown = append(shown, Insert)
 	}
 	return shown
 }
+
+// opensThinking matches a template that may end a prompt inside the reasoning.
+var opensThinking = regexp.MustCompile(`<think>\s*(?:\{\{|$)`)

@@ -209,7 +209,7 @@ func TestCreateRefusesAndKeepsTheOldModel(t *testing.T) {
 		"only 1 were given":         {Files: files(tinyGGUF(gguf.Metadata{"general.architecture": "llama", "split.count": uint32(2)}))},
 		"not a LoRA adapter":        {From: "m", Adapters: files(llama("a"))},
 		"not a Go template":         {From: "m", Template: "{{ if }"},
-		"looks like Jinja":          {From: "m", Template: "{% for m in messages %}{{ m.content }}{% endfor %}"},
+		"no place for a prompt":     {From: "m", Template: "chatml"},
 		`"top_k" must be a number`:  {From: "m", Parameters: map[string]json.RawMessage{"top_k": []byte(`"x"`)}},
 		"the role must be":          {From: "m", Messages: []infer.Message{{Role: "robot"}}},
 	} {

@@ -9,8 +9,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
-	"text/template/parse"
 
 	"github.com/evenpace/evenpace/internal/infer"
 )
@@ -23,7 +21,10 @@ type Spec struct {
 	Files    map[string]string // file name to digest: GGUF weights or shards, and a projector
 	Adapters map[string]string // file name to digest: GGUF LoRA adapters
 
-	Template   string // a Go template, which will be used in place of the file's Jinja one
+	Template string // Go or Jinja, to be used in place of the file's
+	// Renderer and Parser name code inside Ollama, for which Jinja stands in.
+	Renderer, Parser string
+
 	System     string
 	License    []string
 	Parameters map[string]json.RawMessage
@@ -36,13 +37,8 @@ type Spec struct {
 
 // Check finds the mistakes that show without opening any file.
 func (s Spec) Check() error {
-	tree := parse.New("template")
-	tree.Mode = parse.SkipFuncCheck
-	if _, err := tree.Parse(s.Template, "", "", map[string]*parse.Tree{}); err != nil {
-		return infer.Invalidf("template", "template is not a Go template: %v", err)
-	}
-	if strings.Contains(s.Template, "{%") && strings.Contains(s.Template, "%}") && !strings.Contains(s.Template, ".Prompt") && !strings.Contains(s.Template, ".Messages") {
-		return infer.Invalidf("template", "template looks like Jinja, and must be a Go template; leave it out to use the file's own")
+	if err := checkTemplate(s.Template); err != nil {
+		return err
 	}
 	for _, m := range s.Messages {
 		if !slices.Contains([]infer.Role{infer.System, infer.User, infer.Assistant}, m.Role) {
@@ -73,9 +69,7 @@ func (c *Catalog) Create(name string, spec Spec) (Model, error) {
 	if err := c.addFiles(&d, spec); err != nil {
 		return Model{}, err
 	}
-	if spec.Template != "" {
-		d.Template, d.OwnTemplate = spec.Template, true
-	}
+	d.setTemplate(spec)
 	d.System, d.Source = cmp.Or(spec.System, d.System), spec.Source
 	d.License = slices.Concat(d.License, spec.License)
 	parameters := map[string]json.RawMessage{}

@@ -15,11 +15,12 @@ type definition struct {
 	Projector *blob  `json:"projector,omitempty"`
 	Adapters  []blob `json:"adapters,omitempty"`
 
-	Template string `json:"template,omitempty"`
-	// OwnTemplate means that the user wrote Template, so it beats the Jinja one.
+	// Jinja is the user's template, which beats every other.
+	Jinja    string `json:"jinja,omitempty"`
+	Template string `json:"template,omitempty"` // in Go's language
+	// OwnTemplate means that the user wrote Template, so it beats the file's.
 	OwnTemplate bool `json:"own_template,omitempty"`
-	// Renderer names code inside Ollama that renders this model's prompts. A
-	// Template that comes with one is a placeholder.
+	// Renderer names code inside Ollama that renders this model's prompts.
 	Renderer string `json:"renderer,omitempty"`
 	// Parser names code inside Ollama that reads this model's answers.
 	Parser     string                     `json:"parser,omitempty"`
@@ -112,7 +113,7 @@ func (c *Catalog) resolve(d definition) (Model, error) {
 	for _, turn := range d.Messages {
 		m.Messages = append(m.Messages, infer.Message{Role: turn.Role, Content: turn.Content})
 	}
-	m.UseTemplate = d.Template != "" && (d.OwnTemplate || w.header.ChatTemplate == "" && d.Renderer == "")
+	chooseTemplate(d, &m)
 	m.Capabilities = capabilities(w, m)
 	return m, nil
 }

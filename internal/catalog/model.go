@@ -98,9 +98,13 @@ type Model struct {
 	NeedsOllamaEngine string
 
 	// Template is the model's Go template. UseTemplate is true where it renders
-	// prompts: the file has no Jinja one, or the user wrote this one.
+	// prompts.
 	Template    string
 	UseTemplate bool
+	// NoTemplate is true where nothing at hand can render a chat.
+	NoTemplate bool
+	// Renderer names the code that Ollama would render a chat with, if any.
+	Renderer string
 	// Jinja, when set, is given to the engine in place of Header.ChatTemplate.
 	// FilesDigest then covers it too, since an engine has only one.
 	Jinja      string

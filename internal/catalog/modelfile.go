@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,13 +30,21 @@ type Modelfile struct {
 	Ignored []string
 }
 
-// ParseModelfile reads Ollama's Modelfile format. An error names the line.
-func ParseModelfile(data []byte) (Modelfile, error) {
+// DecodeText reads a text file as any editor saves it.
+func DecodeText(data []byte) (string, error) {
 	data, _, err := transform.Bytes(xunicode.BOMOverride(transform.Nop), data)
 	if err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
-		return Modelfile{}, errors.New("it is not text in UTF-8: save it in that encoding")
+		return "", errors.New("it is not text in UTF-8: save it in that encoding")
 	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
+}
+
+// ParseModelfile reads Ollama's Modelfile format. An error names the line.
+func ParseModelfile(data []byte) (Modelfile, error) {
+	text, err := DecodeText(data)
+	if err != nil {
+		return Modelfile{}, err
+	}
 	var file Modelfile
 	for line := 1; text != ""; {
 		rest, err := file.readInstruction(text, line)
@@ -52,8 +61,8 @@ func ParseModelfile(data []byte) (Modelfile, error) {
 }
 
 var (
-	instructions        = []string{"FROM", "ADAPTER", "TEMPLATE", "SYSTEM", "LICENSE", "PARAMETER", "MESSAGE"}
-	ignoredInstructions = []string{"RENDERER", "PARSER", "REQUIRES", "DRAFT"}
+	instructions        = []string{"FROM", "ADAPTER", "TEMPLATE", "SYSTEM", "LICENSE", "PARAMETER", "MESSAGE", "RENDERER", "PARSER"}
+	ignoredInstructions = []string{"REQUIRES", "DRAFT"}
 )
 
 // readInstruction takes one instruction, comment or blank line from text.
@@ -82,7 +91,11 @@ func (f *Modelfile) readInstruction(text string, line int) (rest string, err err
 		f.Adapters = append(f.Adapters, value)
 	case "TEMPLATE":
 		f.Spec.Template = value
-		err = Spec{Template: value}.Check()
+		err = checkTemplate(value)
+	case "RENDERER":
+		f.Spec.Renderer = value
+	case "PARSER":
+		f.Spec.Parser = value
 	case "SYSTEM":
 		f.Spec.System = value
 	case "LICENSE":
@@ -129,14 +142,27 @@ func cutValue(text string) (value, rest string, err error) {
 			}
 			end += len(line)
 		}
+		if first, _, _ := strings.Cut(body, "\n"); strings.ContainsAny(first, "“”") {
+			return "", "", errCurly
+		}
 		return "", "", fmt.Errorf("opens a %s that no line ends with", quote)
 	}
 	value, rest, _ = strings.Cut(text, "\n")
-	if value = strings.TrimSpace(value); value == "" {
+	value = strings.TrimSpace(value)
+	switch {
+	case value == "":
 		return "", "", errors.New("needs a value")
+	case curlyQuoted.MatchString(value):
+		return "", "", errCurly
 	}
 	return value, rest, nil
 }
+
+// curlyQuoted matches a value in an editor's typographic quotes, or the first
+// line of one. Text that only begins with a quotation is a value like any other.
+var curlyQuoted = regexp.MustCompile(`^(?:[“”„‘’«].*[“”‘’»"]|[“”„«][^“”»]*|[“”"]{3}.*)$`)
+
+var errCurly = errors.New(`has curly quotes, which would become part of its value: type straight ones ("), or put those around the curly ones to keep them`)
 
 // ignoredParameters are Ollama's, past and present, that have no effect here.
 var ignoredParameters = []string{
@@ -200,8 +226,13 @@ func (m Model) Modelfile() string {
 		write("ADAPTER", adapter)
 	}
 	// An unused template would come back as the user's own, and be used.
-	if m.UseTemplate {
+	switch {
+	case m.Jinja != "":
+		write("TEMPLATE", m.Jinja)
+	case m.UseTemplate:
 		write("TEMPLATE", m.Template)
+	case m.Renderer != "":
+		write("RENDERER", m.Renderer)
 	}
 	if m.System != "" {
 		write("SYSTEM", m.System)
@@ -219,7 +250,7 @@ func (m Model) Modelfile() string {
 }
 
 func quoted(value string) string {
-	if value != "" && value == strings.TrimSpace(value) && !strings.Contains(value, "\n") && !strings.HasPrefix(value, `"`) {
+	if bare, _, err := cutValue(value); err == nil && bare == value {
 		return value
 	}
 	return `"""` + value + `"""`

@@ -25,6 +25,7 @@ PARAMETER stop "A: "
 PARAMETER stop <|end|>
 PARAMETER use_mmap false
 RENDERER qwen3
+REQUIRES 0.14.0
 MESSAGE user Hello
 MESSAGE Assistant "Two
 lines"
@@ -35,6 +36,7 @@ func TestParseModelfile(t *testing.T) {
 		From: []string{"./my model.gguf"}, Adapters: []string{"lora.gguf"},
 		Spec: Spec{
 			Template: "{{ if eq .System \"x\" }}\n# not a comment\n{{ end }}Q: {{ .Prompt }}\n",
+			Renderer: "qwen3",
 			System:   `Say "arr", naïvely. # kept`,
 			License:  []string{"MIT"},
 			Parameters: map[string]json.RawMessage{
@@ -43,7 +45,7 @@ func TestParseModelfile(t *testing.T) {
 			},
 			Messages: []infer.Message{{Role: infer.User, Content: "Hello"}, {Role: infer.Assistant, Content: "Two\nlines"}},
 		},
-		Ignored: []string{"line 13: use_mmap is a load setting, and those are the server's", "line 14: RENDERER means something only to Ollama"},
+		Ignored: []string{"line 13: use_mmap is a load setting, and those are the server's", "line 15: REQUIRES means something only to Ollama"},
 	}
 	windows := strings.ReplaceAll(sampleModelfile, "\n", "\r\n")
 	for name, text := range map[string]string{
@@ -68,11 +70,27 @@ func TestModelfileMistakes(t *testing.T) {
 		"FROM m\nPARAMETER top_k true":             `line 2: option "top_k" must be a number`,
 		"FROM m\nMESSAGE robot beep":               "line 2: messages: the role",
 		"FROM m\nTEMPLATE {{ .Prompt":              "line 2: template is not a Go template",
+		"FROM m\nTEMPLATE ./chat.jinja":            "line 2: template \"./chat.jinja\" has no place for a prompt",
+		"FROM “m”":                                 "line 1: FROM has curly quotes",
+		"FROM m\nPARAMETER stop “User:”":           "line 2: PARAMETER stop has curly quotes",
+		"FROM m\nPARAMETER stop ‘User:’":           "line 2: PARAMETER stop has curly quotes",
+		"FROM m\nPARAMETER stop „User:“":           "line 2: PARAMETER stop has curly quotes",
+		"FROM m\nPARAMETER stop “User:\"":          "line 2: PARAMETER stop has curly quotes",
+		"FROM m\nPARAMETER stop \"User:”":          "line 2: PARAMETER stop has curly quotes",
+		"FROM m\nSYSTEM “”“One\ntwo”“”":            "line 2: SYSTEM has curly quotes",
+		"FROM m\nMESSAGE user “One\ntwo”":          "line 2: MESSAGE user has curly quotes",
 		"FROM m\nSYSTEM na\xefve":                  "UTF-8",
 	} {
 		if _, err := ParseModelfile([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestCurlyQuotesCanBeText(t *testing.T) {
+	spec := must(ParseModelfile([]byte("FROM m\nSYSTEM “Arr” is what you say.\nPARAMETER stop \"”\""))).Spec
+	if spec.System != "“Arr” is what you say." || string(spec.Parameters["stop"]) != `["”"]` {
+		t.Errorf("got %+v", spec)
 	}
 }
 
@@ -99,11 +117,13 @@ use_mmap                       false`
 func FuzzModelfile(f *testing.F) {
 	f.Add(sampleModelfile)
 	f.Add("FROM m\nSYSTEM \"\"\"\"quoted\"\"\"\"\nPARAMETER stop \"\n\"\nMESSAGE user \"\"")
+	f.Add("FROM m\nPARAMETER stop \"“a”\"")
 	f.Fuzz(func(t *testing.T, text string) {
 		first, err := ParseModelfile([]byte(text))
 		if err != nil {
 			return
 		}
+		first.Spec.Renderer, first.Spec.Parser = "", "" // printed only in place of a template
 		text = printed(first.Spec).Modelfile()
 		second, err := ParseModelfile([]byte(text))
 		if diff := cmp.Diff(first.Spec, second.Spec); err != nil || diff != "" {

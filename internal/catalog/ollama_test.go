@@ -119,33 +119,6 @@ func TestHomeIsNeverOllamas(t *testing.T) {
 	wantError(t, err, infer.Internal, "is an Ollama store")
 }
 
-// The layers' origins are as Ollama 0.24 records them.
-func TestTemplateChoice(t *testing.T) {
-	dir := t.TempDir()
-	imported := filepath.Join(dir, "blobs", "sha256-0")
-	c := must(Open(t.TempDir(), dir))
-	for _, test := range []struct {
-		name, jinja, config, weightsFrom, templateFrom string
-		useGo                                          bool
-	}{
-		{"published", "jinja", "{}", "/publisher/blobs/sha256-0", "", false},
-		{"no-jinja", "", "{}", "", "", true},
-		{"placeholder", "", `{"renderer":"qwen3-coder"}`, "", "", false},
-		{"inherited", "jinja", "{}", "published:latest", "published:latest", false},
-		{"replaced", "jinja with tools", "{}", "published:latest", "", true},
-		{"inherited-from-user", "jinja", "{}", "replaced:latest", "replaced:latest", true},
-		{"imported", "jinja", "{}", imported, "", true},
-		{"imported-able", "jinja with tools", "{}", imported, "", false},
-		{"loop", "jinja", "{}", "loop:latest", "loop:latest", false},
-	} {
-		writeOllama(dir, library+test.name+"/latest", test.config,
-			ollamaLayer{"model", string(llama(test.jinja)), test.weightsFrom}, ollamaLayer{"template", "{{ .Prompt }}", test.templateFrom})
-		if got := must(c.Get(test.name)).UseTemplate; got != test.useGo {
-			t.Errorf("%s: UseTemplate is %v", test.name, got)
-		}
-	}
-}
-
 func FuzzParseManifest(f *testing.F) {
 	f.Add(fmt.Appendf(nil, `{"schemaVersion":2,"layers":[{"mediaType":"application/vnd.ollama.image.model","digest":"sha256:%s"}]}`, hashOf(nil)))
 	f.Add([]byte(`{"schemaVersion":2,"layers":[{"mediaType":"application/vnd.ollama.image.model","digest":"../x"}]}`))

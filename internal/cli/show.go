@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -72,10 +71,22 @@ func templateInUse(m catalog.Model) (kind, text string) {
 	switch {
 	case m.UseTemplate:
 		return "go", m.Template
-	case m.Header.ChatTemplate != "":
-		return "jinja", m.Header.ChatTemplate
+	case m.ChatTemplate() != "":
+		return "jinja", m.ChatTemplate()
 	}
 	return "none", ""
+}
+
+func describeTemplate(m catalog.Model) string {
+	switch {
+	case m.UseTemplate:
+		return "Go"
+	case m.Jinja != "":
+		return "Jinja, given to `create`"
+	case m.NoTemplate:
+		return "none, so it cannot chat; give it one with `create --template`"
+	}
+	return "Jinja, from the GGUF file"
 }
 
 var attentionNames = map[catalog.Attention]string{
@@ -95,6 +106,7 @@ type modelDetail struct {
 	Template        string                     `json:"template,omitempty"`
 	System          string                     `json:"system,omitempty"`
 	Parameters      map[string]json.RawMessage `json:"parameters,omitempty"`
+	FileParameters  map[string]json.RawMessage `json:"file_parameters,omitempty"`
 	Messages        []map[string]string        `json:"messages,omitempty"`
 	License         []string                   `json:"license,omitempty"`
 	ModelInfo       map[string]any             `json:"model_info,omitempty"`
@@ -107,7 +119,7 @@ func detailModel(m catalog.Model, metadata catalog.Metadata) modelDetail {
 	d := modelDetail{
 		modelSummary: summarizeModel(m), Parent: m.Parent, Weights: m.Weights, Projector: m.Projector, Adapters: m.Adapters,
 		Attention: attentionNames[m.Header.Attention], KVBytesPerToken: m.Header.KVBytesPerToken, StateBytes: m.Header.StateBytes,
-		System: m.System, Parameters: m.Parameters, License: m.License, ModelInfo: metadata.Values,
+		System: m.System, Parameters: m.Parameters, FileParameters: m.FileParameters, License: m.License, ModelInfo: metadata.Values,
 	}
 	d.TemplateKind, d.Template = templateInUse(m)
 	for _, turn := range m.Messages {
@@ -140,8 +152,7 @@ func printModel(w io.Writer, m catalog.Model) {
 			memory += ", and " + humanize.Bytes(uint64(h.StateBytes)) + " for each conversation"
 		}
 		line("KV cache", memory)
-		kind, _ := templateInUse(m)
-		line("template", cmp.Or(map[string]string{"go": "Go", "jinja": "Jinja, from the GGUF file"}[kind], "none; the engine falls back on ChatML"))
+		line("template", describeTemplate(m))
 	} else if m.Can(catalog.Embedding) {
 		line("dimensions", fmt.Sprint(h.Embedding))
 	}
@@ -149,6 +160,11 @@ func printModel(w io.Writer, m catalog.Model) {
 	for parameter := range strings.Lines(m.ParameterText()) {
 		key, value, _ := strings.Cut(parameter, " ")
 		line("parameter", key+" "+strings.TrimSpace(value))
+	}
+	for _, key := range slices.Sorted(maps.Keys(m.FileParameters)) {
+		if m.Parameters[key] == nil {
+			line("parameter", fmt.Sprintf("%s %s, from the GGUF file", key, m.FileParameters[key]))
+		}
 	}
 	for _, turn := range m.Messages {
 		line("message", string(turn.Role)+": "+firstLineOf(turn.Content))

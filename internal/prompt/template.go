@@ -9,6 +9,7 @@ import (
 	"text/template/parse"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -25,6 +26,14 @@ func Validate(text string) error {
 	return err
 }
 
+// ValidateStored is Validate for a model's template, which may be absent or Jinja.
+func ValidateStored(text string) error {
+	if text == "" || catalog.IsJinja(text) {
+		return nil
+	}
+	return Validate(text)
+}
+
 func parseTemplate(text string) (*goTemplate, error) {
 	t := &goTemplate{fields: map[string]bool{}, budget: newBudget()}
 	date := func(days int) func(...string) string {
@@ -37,6 +46,9 @@ func parseTemplate(text string) (*goTemplate, error) {
 	})
 	if len(text) > maxTemplate {
 		return nil, templateError(fmt.Errorf("it is larger than %d KiB", maxTemplate>>10))
+	}
+	if catalog.IsJinja(text) {
+		return nil, templateError(errors.New("a request takes only a Go template; create a model to use a Jinja one"))
 	}
 	if _, err := t.Parse(text); err != nil {
 		return nil, templateError(err)
@@ -51,9 +63,6 @@ func parseTemplate(text string) (*goTemplate, error) {
 			}
 		})
 		meter(part.Root)
-	}
-	if !t.fields["Messages"] && !t.fields["Prompt"] && strings.Contains(text, "{%") {
-		return nil, templateError(errors.New("it looks like Jinja, and must be a Go template"))
 	}
 	if !t.fields["Messages"] && !t.fields["Response"] {
 		t.Root.Nodes = append(t.Root.Nodes, responseAction.Copy())

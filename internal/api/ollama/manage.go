@@ -19,6 +19,8 @@ type createRequest struct {
 	Files        map[string]string          `json:"files"`
 	Adapters     map[string]string          `json:"adapters"`
 	Template     string                     `json:"template"`
+	Renderer     string                     `json:"renderer"`
+	Parser       string                     `json:"parser"`
 	System       string                     `json:"system"`
 	License      wire.TextOr[string]        `json:"license"`
 	Parameters   map[string]json.RawMessage `json:"parameters"`
@@ -36,12 +38,13 @@ func (s *Routes) create(x *wire.Exchange) error {
 	}
 	spec := catalog.Spec{
 		From: body.From, Files: body.Files, Adapters: body.Adapters, Template: body.Template,
+		Renderer: body.Renderer, Parser: body.Parser,
 		System: body.System, License: wire.Strings(body.License), Parameters: body.Parameters,
 	}
 	if spec.Messages, err = parseMessages(body.Messages); err != nil {
 		return err
 	}
-	if err := prompt.Validate(body.Template); body.Template != "" && err != nil {
+	if err := prompt.ValidateStored(body.Template); err != nil {
 		return err
 	}
 	if body.RemoteHost != "" {
