@@ -14,6 +14,7 @@ import (
 var (
 	nameKeys     = []string{"name", "tool_name"}
 	argumentKeys = []string{"arguments", "parameters"}
+	idKeys       = []string{"id", "tool_call_id"}
 	wrapperKeys  = []string{"function", "type"}
 )
 
@@ -47,8 +48,8 @@ func parseCalls(text string, tools []infer.Tool) infer.Event {
 		if open < 0 {
 			break
 		}
-		var object json.RawMessage
-		if json.NewDecoder(strings.NewReader(text[open:])).Decode(&object) != nil {
+		object, length := readObject(text[open:])
+		if length == 0 {
 			break
 		}
 		call := infer.ToolCall{Name: nameEnding(text[:open], tools), Arguments: string(object)}
@@ -60,13 +61,30 @@ func parseCalls(text string, tools []infer.Tool) infer.Event {
 		}
 		call.ID = "call_" + strings.ToLower(rand.Text()[:12])
 		event.ToolCalls = append(event.ToolCalls, infer.ToolCallDelta{Index: len(event.ToolCalls), ToolCall: call})
-		text = text[open+len(object):]
+		text = text[open+length:]
 	}
 	if event.ToolCalls != nil {
 		text = text[len(callClosing.FindString(text)):]
 	}
 	event.Text = text
 	return event
+}
+
+// callOpening is a call as far as its arguments.
+var callOpening = regexp.MustCompile(`^\{\s*"name"\s*:\s*"[^"]+"\s*,\s*"(?:arguments|parameters)"\s*:\s*`)
+
+// readObject returns the JSON that text begins with, and how long it was there.
+// A call may lack its last brace, as Phi-4's template teaches.
+func readObject(text string) (object json.RawMessage, length int) {
+	if json.NewDecoder(strings.NewReader(text)).Decode(&object) == nil {
+		return object, len(object)
+	}
+	opening := callOpening.FindString(text)
+	if opening == "" || json.NewDecoder(strings.NewReader(text[len(opening):])).Decode(&object) != nil {
+		return nil, 0
+	}
+	length = len(opening) + len(object)
+	return json.RawMessage(text[:length] + "}"), length
 }
 
 func hasTool(tools []infer.Tool, name string) bool {
@@ -101,7 +119,7 @@ func wholeCall(object json.RawMessage) (call infer.ToolCall, ok bool) {
 			if json.Unmarshal(m.value, &call.Arguments) != nil {
 				call.Arguments = string(m.value)
 			}
-		case m.name != "type" && m.name != "id" && string(m.value) != "null":
+		case m.name != "type" && !slices.Contains(idKeys, m.name) && string(m.value) != "null":
 			return call, false
 		}
 	}

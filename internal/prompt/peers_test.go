@@ -103,7 +103,7 @@ func TestPromptsAreTheSameAsOllamas(t *testing.T) {
 	digest := fmt.Sprintf("sha256:%x", sha256.Sum256(weights))
 	post(t, url+"/api/blobs/"+digest, weights, nil)
 
-	templates := []string{chatML, oneExchange, `[Q]{{ .Prompt }}[A]`, `{{ if .Prompt }}Q: {{ .Prompt }}{{ end }} A: {{ .Response }}.`}
+	templates := []string{chatML, oneExchange, `{{ .System }}[Q]{{ .Prompt }}[A]`, `{{ .System }}{{ if .Prompt }}Q: {{ .Prompt }}{{ end }} A: {{ .Response }}.`}
 	for i, template := range templates {
 		name := fmt.Sprint("model", i)
 		post(t, url+"/api/create", map[string]any{
@@ -119,6 +119,10 @@ func TestPromptsAreTheSameAsOllamas(t *testing.T) {
 				} `json:"_debug_info"`
 			}
 			post(t, url+"/api/chat", ollamaChat(name, req), &theirs)
+			// Ollama closes an answer that was to be continued, if the template does.
+			if last := req.Messages[len(req.Messages)-1]; isAnswer(last) {
+				theirs.Debug.Text = strings.TrimSuffix(theirs.Debug.Text, "<|im_end|>\n<|im_start|>assistant\n")
+			}
 			if ours := mustRender(t, model, mustPrepare(t, model, req, false)).Text; ours != theirs.Debug.Text {
 				t.Errorf("%s\n  ours: %q\nOllama: %q", template, ours, theirs.Debug.Text)
 			}

@@ -3,8 +3,8 @@ package prompt
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,13 +31,39 @@ func UsesTemplate(model catalog.Model, req *infer.Request) bool {
 	if c := req.Completion; c != nil {
 		return c.Suffix != "" && strings.Contains(cmp.Or(req.Template, model.Template), ".Suffix")
 	}
-	return req.Template != "" || model.UseTemplate
+	return req.Template != "" || model.UseTemplate || model.NoTemplate
+}
+
+// bareTemplate is for a base model, which continues a text as it stands.
+const bareTemplate = "{{ .Prompt }}"
+
+// checkTemplate refuses a chat that the model has no template for. A base model
+// still continues the prompt of /api/generate.
+func checkTemplate(model catalog.Model, req *infer.Request) error {
+	switch {
+	case !model.NoTemplate || req.Completion != nil || req.Template != "":
+		return nil
+	case model.Renderer != "":
+		return errNoTemplate(model, fmt.Sprintf("relies on Ollama's built-in %q renderer, and its GGUF file has no chat template", model.Renderer))
+	case !req.WantContext:
+		return errNoTemplate(model, "has no chat template")
+	}
+	return nil
+}
+
+func errNoTemplate(model catalog.Model, cause string) error {
+	return infer.Invalidf("model", "%s %s: pull a GGUF build that has one from hf.co, "+
+		"or give it its publisher's with `evenpace create NAME --from %[1]s --template chat_template.jinja`; "+
+		`to continue a text instead, use /v1/completions, or /api/generate with "raw": true`, model.Name, cause)
 }
 
 // Render makes the prompt of a prepared request for which UsesTemplate is true.
 // A template that fails gives an Invalid error.
 func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
-	t, err := parseTemplate(cmp.Or(req.Template, model.Template))
+	if err := checkTemplate(model, req); err != nil {
+		return Rendered{}, err
+	}
+	t, err := parseTemplate(cmp.Or(req.Template, model.Template, bareTemplate))
 	if err != nil {
 		return Rendered{}, err
 	}
@@ -51,7 +77,11 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 	callable := allowedTools(req)
 	forced := req.ToolChoice.Mode == infer.ToolsRequired
 	if forced {
-		r.Format = callFormat(callable)
+		r.Format = callFormat(callable, nil)
+	} else if r.Format != nil && r.Format.Grammar != "" {
+		callable = nil
+	} else if r.Format != nil && len(r.Format.Schema) > 0 && len(callable) > 0 {
+		r.Format = callFormat(callable, r.Format.Schema)
 	}
 	// A grammar binds the answer from its first token, which leaves no room to think.
 	canThink := model.Can(catalog.Thinking)
@@ -59,7 +89,6 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 	values := blankValues(map[string]any{
 		"Think": thinks, "ThinkLevel": req.Think.Effort, "IsThinkSet": canThink, "Tools": newTools(req.Tools),
 	})
-	// The tags come first, since rendering may cut the template short.
 	var tags tags
 	if canThink {
 		tags.think, tags.endThink = t.thinkingTags()
@@ -69,7 +98,15 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 	}
 
 	stand := placeholders{mark: rand.Text()}
-	text, err := t.chat(stand.in(req.Messages), values)
+	messages := stand.in(req.Messages)
+	render := t.chat // A request's own template is taken at its word.
+	if req.Template == "" {
+		if !req.WantContext && slices.ContainsFunc(messages[:max(len(messages)-1, 0)], isAnswer) && t.isBare(values) {
+			return Rendered{}, errNoTemplate(model, "has a template that does not mark who speaks, as base models do")
+		}
+		render = t.wholeChat
+	}
+	text, err := render(messages, values)
 	if err != nil {
 		return Rendered{}, err
 	}
@@ -85,98 +122,11 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 	if forced {
 		r.Text += tags.call
 	} else if r.Format != nil {
-		callable = nil
+		tags.call = "" // Under a schema a call is bare JSON, and a tag is part of a string.
 	}
 	r.Markers = slices.DeleteFunc([]string{tags.think, tags.endThink, tags.call}, func(tag string) bool { return tag == "" })
 	r.Parser = newParser(tags, callable, req.ToolChoice, thinking)
 	return r, nil
-}
-
-// blankValues fills in what a template may ask for, which would otherwise
-// print as "<no value>".
-func blankValues(given map[string]any) map[string]any {
-	values := map[string]any{
-		"System": "", "Prompt": "", "Suffix": "", "Response": "",
-		"Think": false, "ThinkLevel": "", "IsThinkSet": false,
-	}
-	maps.Copy(values, given)
-	return values
-}
-
-func (t *goTemplate) chat(messages []infer.Message, values map[string]any) (string, error) {
-	messages = joinNeighbours(messages)
-	if !t.fields["Messages"] {
-		return t.exchanges(messages, values)
-	}
-	values["System"] = ""
-	if system, _ := splitSystem(messages); len(system) > 0 {
-		values["System"] = system[0].Content
-	}
-	values["Messages"] = newMessages(messages, true)
-	text, err := t.execute(values)
-	if err != nil && t.fields["Arguments"] {
-		// It may have treated the arguments as the map that Ollama gives it.
-		values["Messages"] = newMessages(messages, false)
-		return t.execute(values)
-	}
-	return text, err
-}
-
-func newMessages(messages []infer.Message, orderedArguments bool) []message {
-	out := make([]message, len(messages))
-	called := map[string]string{}
-	for i, m := range messages {
-		out[i] = message{
-			Role: string(m.Role), Content: m.Content, Thinking: m.Reasoning,
-			ToolName: cmp.Or(m.ToolName, called[m.ToolCallID]), ToolCallID: m.ToolCallID,
-		}
-		for _, image := range m.Images {
-			out[i].Images = append(out[i].Images, image.Data)
-		}
-		for n, c := range m.ToolCalls {
-			call := toolCall{ID: c.ID}
-			call.Function.Index, call.Function.Name = n, c.Name
-			call.Function.Arguments = newArguments(c.Arguments, orderedArguments)
-			out[i].ToolCalls = append(out[i].ToolCalls, call)
-			if c.ID != "" {
-				called[c.ID] = c.Name
-			}
-		}
-	}
-	return out
-}
-
-// exchanges renders a template that knows only one question and its answer,
-// once for each. Such a template has no place for a tool's result but the
-// user's.
-func (t *goTemplate) exchanges(messages []infer.Message, values map[string]any) (string, error) {
-	for i := range messages {
-		if role := messages[i].Role; role != infer.System && role != infer.Assistant {
-			messages[i].Role = infer.User
-		}
-	}
-	messages = joinNeighbours(messages)
-	var whole strings.Builder
-	for last := false; !last; {
-		for _, part := range []struct {
-			role  infer.Role
-			field string
-		}{{infer.System, "System"}, {infer.User, "Prompt"}, {infer.Assistant, "Response"}} {
-			values[part.field] = ""
-			if len(messages) > 0 && messages[0].Role == part.role {
-				values[part.field], messages = messages[0].Content, messages[1:]
-			}
-		}
-		if last = len(messages) == 0; last {
-			endAtResponse(t.Root)
-		}
-		text, err := t.execute(values)
-		if err != nil {
-			return "", err
-		}
-		whole.WriteString(text)
-	}
-	return whole.String(), nil
 }
 
 // placeholders carry images through a template as text that no client can guess.
@@ -216,16 +166,23 @@ func (p *placeholders) out(text string) (string, []infer.Image) {
 	return plain.String(), images
 }
 
-// callFormat allows exactly one call of one of the tools.
-func callFormat(callable []infer.Tool) *infer.Format {
+// callFormat allows exactly one call of one of the tools, or else an answer
+// with the given schema, if there is one.
+func callFormat(callable []infer.Tool, answer json.RawMessage) *infer.Format {
 	var choices, definitions []string
-	for i, t := range callable {
+	define := func(name string, schema json.RawMessage) (reference string) {
 		// A schema's references start at its root, which has moved.
-		root := fmt.Sprintf("#/$defs/tool%d", i)
-		parameters := strings.ReplaceAll(toJSON(parametersOf(t)), `"$ref":"#`, `"$ref":"`+root)
-		definitions = append(definitions, fmt.Sprintf(`"tool%d":%s`, i, parameters))
+		root := "#/$defs/" + name
+		definitions = append(definitions, fmt.Sprintf(`%q:%s`, name, strings.ReplaceAll(toJSON(schema), `"$ref":"#`, `"$ref":"`+root)))
+		return fmt.Sprintf(`{"$ref":%q}`, root)
+	}
+	for i, t := range callable {
+		arguments := define(fmt.Sprint("tool", i), parametersOf(t))
 		choices = append(choices, fmt.Sprintf(
-			`{"type":"object","properties":{"name":{"const":%s},"arguments":{"$ref":%q}},"required":["name","arguments"]}`, toJSON(t.Name), root))
+			`{"type":"object","properties":{"name":{"const":%s},"arguments":%s},"required":["name","arguments"]}`, toJSON(t.Name), arguments))
+	}
+	if answer != nil {
+		choices = append(choices, define("answer", answer))
 	}
 	return &infer.Format{Schema: fmt.Appendf(nil, `{"anyOf":[%s],"$defs":{%s}}`, strings.Join(choices, ","), strings.Join(definitions, ","))}
 }

@@ -61,8 +61,10 @@ func TestTemplatesRender(t *testing.T) {
 		{oneExchange, talk, "<<s>>[Q]a\n\nb[A]c</s>[Q]d[A]"},
 		{oneExchange, infer.Request{Messages: chat("user: a", "assistant: Well,")}, "[Q]a[A]Well,"},
 		{oneExchange, infer.Request{Messages: chat("user: a", "assistant: b", "tool: c")}, "[Q]a[A]b</s>[Q]c[A]"},
-		{`[Q]{{ .Prompt }}[A]`, talk, "[Q]a\n\nb[A]c[Q]d[A]"},
-		{`{{ .Prompt }}>{{ if .Response }}{{ .Response }}.{{ end }}|`, talk, "a\n\nb>c.|d>"},
+		{chatML, infer.Request{Messages: chat("user: a", "assistant: Well,")}, "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\nWell,"},
+		{`{{ range .Messages }}{{ .Role }}: {{ .Content }}. {{ end }}Safe?`, infer.Request{Messages: chat("user: a", "assistant: b")}, "user: a. assistant: b. Safe?"},
+		{`[Q]{{ .Prompt }}[A]`, talk, "[Q]s\n\na\n\nb[A]c[Q]d[A]"},
+		{`{{ .Prompt }}>{{ if .Response }}{{ .Response }}.{{ end }}|`, talk, "s\n\na\n\nb>c.|d>"},
 		{`{{ .System }}|{{ .Prompt }}|{{ range $.Messages }}{{ .Role }} {{ end }}`, talk, "s||system user assistant user "},
 		{`{{ if .Suffix }}<pre>{{ .Prompt }}<suf>{{ .Suffix }}<mid>{{ else }}{{ .Prompt }}{{ end }}`,
 			infer.Request{Completion: &infer.Completion{Text: "f(", Suffix: ")"}}, "<pre>f(<suf>)<mid>"},
@@ -104,6 +106,51 @@ func TestAFormatLeavesNoThinkingOpen(t *testing.T) {
 	r := mustRender(t, able("{{ .Prompt }}{{ if .Think }}!{{ end }}<think>"), &infer.Request{Format: &infer.Format{}})
 	if event := r.Parser.Feed("{}"); r.Text != "<think></think>\n\n" || event.Text != "{}" {
 		t.Errorf("prompt %q, answer %+v", r.Text, event)
+	}
+}
+
+func TestAFormatLeavesTheToolsCallable(t *testing.T) {
+	req := &infer.Request{Messages: chat("user: ?"), Tools: offered, Format: &infer.Format{Schema: []byte(`{"items": {"$ref": "#"}}`)}}
+	if schema := string(mustRender(t, able(chatML), req).Format.Schema); !strings.Contains(schema, `"answer":{"items":{"$ref":"#/$defs/answer"}}`) {
+		t.Errorf("the schema is %s", schema)
+	}
+	for text, want := range map[string]answer{
+		`{"name": "time", "arguments": {}}`: {Calls: []string{"time{}"}},
+		`{"name": "Ada"}`:                   {Text: `{"name": "Ada"}`},
+		`["<tool_call>"]`:                   {Text: `["<tool_call>"]`},
+	} {
+		if diff := cmp.Diff(want, parseInPieces(mustRender(t, able(chatML), req).Parser, text, 2)); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestAChatWithoutATemplateIsRefused(t *testing.T) {
+	none := catalog.Model{Name: "m:latest", NoTemplate: true}
+	renderer := catalog.Model{Name: "m:latest", NoTemplate: true, Renderer: "qwen3.5", Template: bareTemplate}
+	base := able("{{ if .Suffix }}<fim>{{ else }}{{ .Prompt }}{{ end }}")
+	const refused = "evenpace create NAME --from m:latest --template"
+	for _, c := range []struct {
+		model catalog.Model
+		req   infer.Request
+		want  string
+	}{
+		{none, infer.Request{Messages: chat("user: a")}, refused},
+		{none, infer.Request{Messages: chat("system: s", "user: a"), WantContext: true}, "s\n\na"},
+		{renderer, infer.Request{Messages: chat("user: a")}, refused},
+		{renderer, infer.Request{Messages: chat("user: a"), WantContext: true}, refused},
+		{renderer, infer.Request{Messages: chat("system: s", "user: a"), WantContext: true, Template: "<{{ .Prompt }}>"}, "<a>"},
+		{base, infer.Request{Messages: chat("user: a")}, "a"},
+		{base, infer.Request{Messages: chat("user: a", "assistant: b", "user: c")}, refused},
+	} {
+		r, err := Render(c.model, &c.req)
+		isRefused := err != nil && infer.AsError(err).Kind == infer.Invalid && strings.Contains(err.Error(), refused)
+		if !UsesTemplate(c.model, &c.req) || isRefused != (c.want == refused) || !isRefused && r.Text != c.want {
+			t.Errorf("%+v: got %q and %v, want %q", c.req.Messages, r.Text, err, c.want)
+		}
+	}
+	if UsesTemplate(renderer, &infer.Request{Completion: &infer.Completion{Text: "a"}}) {
+		t.Error("a raw prompt needs a template")
 	}
 }
 

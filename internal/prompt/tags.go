@@ -54,8 +54,10 @@ func (t *goTemplate) callTag(values map[string]any) string {
 	}
 	render := func(answer infer.Message) string {
 		answer.Role = infer.Assistant
-		text, _ := t.chat([]infer.Message{{Role: infer.User, Content: "?"}, answer}, values)
-		text, _, _ = strings.Cut(text, name)
+		text, _, _ := strings.Cut(t.sample(values, sampleQuestion, answer), name)
+		if _, turn, ok := strings.Cut(text, sampleQuestion.Content); ok {
+			return turn // A tool's description may look like the start of a tag.
+		}
 		return text
 	}
 	plain := render(infer.Message{Content: name})

@@ -96,6 +96,9 @@ func (t tools) String() string    { return toJSON([]tool(t)) }
 func (t tool) String() string     { return toJSON(t) }
 func (f function) String() string { return toJSON(f) }
 
+// Tools is there for Llama 4's template, which asks the tools for their tools.
+func (t tools) Tools() tools { return t }
+
 func newTools(offered []infer.Tool) tools {
 	var all tools
 	for _, t := range offered {
