@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/gguf"
@@ -12,10 +11,11 @@ import (
 
 // The families, by the name that both transformers and llama.cpp give them.
 const (
-	llama = "llama"
-	qwen2 = "qwen2"
-	qwen3 = "qwen3"
-	bert  = "bert"
+	llama   = "llama"
+	smollm3 = "smollm3"
+	qwen2   = "qwen2"
+	qwen3   = "qwen3"
+	bert    = "bert"
 )
 
 // config is a checked config.json, with transformers' defaults filled in.
@@ -42,6 +42,10 @@ type config struct {
 	SlidingWindow bool    `json:"use_sliding_window"`
 	Positions     string  `json:"position_embedding_type"`
 
+	// SmolLM3 leaves positions out of some layers. The list has 0 for those, and wins.
+	NoRopeInterval int   `json:"no_rope_layer_interval"`
+	RopeByLayer    []int `json:"no_rope_layers"`
+
 	// Version 5 of transformers moved the first two into the third.
 	RopeTheta   float64 `json:"rope_theta"`
 	RopeScaling rope    `json:"rope_scaling"`
@@ -51,7 +55,8 @@ type config struct {
 	BOS          tokenIDs       `json:"bos_token_id"`
 	EOS          tokenIDs       `json:"eos_token_id"`
 
-	pooling uint32 // zero for a model that generates text
+	pooling    uint32 // zero for a model that generates text
+	inputLimit int    // where sentence-transformers cuts an input, or zero
 }
 
 func loadConfig(dir string) (*config, error) {
@@ -63,7 +68,7 @@ func loadConfig(dir string) (*config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c, c.loadPooling(dir)
+	return c, c.loadModules(dir)
 }
 
 func parseConfig(data []byte) (*config, error) {
@@ -77,6 +82,11 @@ func parseConfig(data []byte) (*config, error) {
 	c := &config{Activation: "silu", RMSEpsilon: 1e-6, NormEpsilon: 1e-12, RopeTheta: 10000, TokenTypes: 2, Positions: "absolute"}
 	switch kind.Family {
 	case llama, qwen2:
+	case smollm3:
+		c.KVHeads = 4
+		c.RopeTheta = 2e6
+		c.TiedOutput = true
+		c.NoRopeInterval = noRopeInterval
 	case qwen3:
 		c.HeadSize = 128
 	case bert:
@@ -84,12 +94,12 @@ func parseConfig(data []byte) (*config, error) {
 	case "":
 		return nil, errors.New("config.json has no model_type, so this is not a whole transformers model")
 	default:
-		return nil, unsupported("a %s model: only the Llama, Qwen2, Qwen3 and BERT families are converted", kind.Family)
+		return nil, unsupported("a %s model: only the Llama, SmolLM3, Qwen2, Qwen3 and BERT families are converted", kind.Family)
 	}
 	if err := decode("config.json", data, c); err != nil {
 		return nil, err
 	}
-	for _, check := range []func() error{c.checkTask, c.checkFeatures, c.checkSizes, c.checkRope} {
+	for _, check := range []func() error{c.checkTask, c.checkFeatures, c.checkSizes, c.checkRope, c.checkNoRopeLayers} {
 		if err := check(); err != nil {
 			return nil, err
 		}
@@ -130,6 +140,8 @@ func (c *config) checkFeatures() error {
 		return unsupported("a BERT model with %s positions", c.Positions)
 	case c.SlidingWindow:
 		return unsupported("a %s model with a sliding window", c.Family)
+	case c.Family == smollm3 && (c.AttentionBias || c.MLPBias):
+		return unsupported("a smollm3 model with biases")
 	case c.Family == qwen3 && c.AttentionBias:
 		return unsupported("a qwen3 model with attention biases")
 	}
@@ -160,57 +172,4 @@ func (c *config) checkSizes() error {
 		return unsupported("a %s model whose heads do not add up to hidden_size", c.Family)
 	}
 	return nil
-}
-
-// loadPooling reads how sentence-transformers turns the model's output into
-// one vector. That makes an embedding model of any family.
-func (c *config) loadPooling(dir string) error {
-	var modules []struct{ Path, Type string }
-	if err := readOptional(dir, "modules.json", &modules); err != nil {
-		return err
-	}
-	for _, module := range modules {
-		switch kind := module.Type[strings.LastIndex(module.Type, ".")+1:]; kind {
-		case "Transformer", "Normalize":
-		case "Pooling":
-			if !filepath.IsLocal(module.Path) {
-				return fmt.Errorf("modules.json: the path %q is outside the model's folder", module.Path)
-			}
-			var err error
-			if c.pooling, err = readPooling(dir, module.Path+"/config.json"); err != nil {
-				return err
-			}
-		default:
-			return unsupported("an embedding model with a %s module", kind)
-		}
-	}
-	return nil
-}
-
-func readPooling(dir, name string) (uint32, error) {
-	data, err := readRequired(dir, name)
-	if err != nil {
-		return 0, err
-	}
-	var settings map[string]any
-	if err := decode(name, data, &settings); err != nil {
-		return 0, err
-	}
-	var modes []string
-	for key, value := range settings {
-		if mode, ok := strings.CutPrefix(key, "pooling_mode_"); ok && value == true {
-			modes = append(modes, mode)
-		} else if key == "pooling_mode" {
-			modes = append(modes, fmt.Sprint(value))
-		}
-	}
-	switch strings.Join(modes, " and ") {
-	case "mean", "mean_tokens":
-		return gguf.PoolingMean, nil
-	case "cls", "cls_token":
-		return gguf.PoolingCLS, nil
-	case "lasttoken":
-		return gguf.PoolingLast, nil
-	}
-	return 0, unsupported("an embedding model with pooling modes %q", modes)
 }

@@ -19,6 +19,10 @@ import (
 	"github.com/evenpace/evenpace/internal/gguf"
 )
 
+// Version goes up whenever the same files come to convert to other bytes, so
+// that a pull knows an earlier conversion from a current one.
+const Version = 2
+
 // Options adjusts a conversion.
 type Options struct {
 	// Quant is "Q8_0", "F16" or "F32", in any case. Empty means Q8_0 for a chat
@@ -52,7 +56,7 @@ func CheckTokenizer(tokenizerJSON []byte) error {
 }
 
 var wanted = regexp.MustCompile(`^(` +
-	`(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|modules|model\.safetensors\.index)\.json|` +
+	`(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|modules|sentence_bert_config|model\.safetensors\.index)\.json|` +
 	`chat_template\.(jinja|json)|` +
 	`\d+_Pooling/config\.json|` +
 	`(model|[\w.-]+-\d+-of-\d+)\.safetensors)$`)
@@ -90,6 +94,11 @@ func Folder(ctx context.Context, dir string, w io.Writer, options Options) error
 	}
 	if err := addTokenizer(p.keys, dir, c); err != nil {
 		return err
+	}
+	if c.pooling == 0 {
+		if err := addSampling(p.keys, dir); err != nil {
+			return err
+		}
 	}
 	var done int64
 	p.onRead = func(n int) error {

@@ -96,7 +96,7 @@ func wantError(t *testing.T, err error, want string) {
 
 func TestCheckRefusesFromConfigAlone(t *testing.T) {
 	for keys, want := range map[string]string{
-		`{"model_type":"gemma3","hidden_size":[1]}`:                                 "a gemma3 model: only the Llama, Qwen2, Qwen3 and BERT families are converted; use a GGUF build",
+		`{"model_type":"gemma3","hidden_size":[1]}`:                                 "a gemma3 model: only the Llama, SmolLM3, Qwen2, Qwen3 and BERT families are converted; use a GGUF build",
 		`{"model_type":null}`:                                                       "no model_type",
 		`{"quantization_config":{"quant_method":"awq"}}`:                            "already quantized (awq)",
 		`{"architectures":["Qwen3ForTokenClassification"]}`:                         "cannot serve a Qwen3ForTokenClassification",

@@ -2,7 +2,7 @@ package convert
 
 import "fmt"
 
-// decoder plans a Llama, Qwen2 or Qwen3 model.
+// decoder plans a Llama, SmolLM3, Qwen2 or Qwen3 model.
 func (p *plan) decoder() {
 	p.set("vocab_size", p.Vocabulary)
 	p.set("attention.head_count_kv", p.KVHeads)
@@ -46,7 +46,8 @@ func (p *plan) encoder() {
 
 	p.take("embeddings.word_embeddings.weight", "token_embd.weight", p.Vocabulary, p.Width)
 	p.take("embeddings.token_type_embeddings.weight", "token_types.weight", p.TokenTypes, p.Width)
-	p.take("embeddings.position_embeddings.weight", "position_embd.weight", p.Context, p.Width)
+	// The engine wants as many positions as the context length says.
+	p.takeRows("embeddings.position_embeddings.weight", "position_embd.weight", p.contextLength(), p.Context, p.Width)
 	p.layerNorm("embeddings.LayerNorm", "token_embd_norm")
 	for layer := 0; layer < p.Layers && p.err == nil; layer++ {
 		from, to := fmt.Sprintf("encoder.layer.%d.", layer), fmt.Sprintf("blk.%d.", layer)

@@ -36,7 +36,7 @@ func (p *plan) build() error {
 	p.keys["general.type"] = "model"
 	p.keys["general.file_type"] = p.quant.FileType()
 	p.keys["general.quantization_version"] = uint32(2)
-	p.set("context_length", p.Context)
+	p.set("context_length", p.contextLength())
 	p.set("block_count", p.Layers)
 	p.set("embedding_length", p.Width)
 	p.set("feed_forward_length", p.FeedForward)
@@ -60,6 +60,19 @@ func (p *plan) build() error {
 	return nil
 }
 
+// contextLength is the most tokens that the model takes.
+func (p *plan) contextLength() int {
+	length := p.Context
+	if p.Family != bert && p.Rope.Type == "yarn" {
+		// Qwen's instructions add yarn and leave max_position_embeddings alone.
+		length = max(length, int(p.Rope.Factor*float64(p.Rope.Original)))
+	}
+	if p.inputLimit > 0 {
+		length = min(length, p.inputLimit)
+	}
+	return length
+}
+
 // set stores a key under the architecture's prefix.
 func (p *plan) set(key string, value any) {
 	if n, ok := value.(int); ok {
@@ -69,7 +82,10 @@ func (p *plan) set(key string, value any) {
 }
 
 // take moves a tensor from the weights to the plan. The shape is in PyTorch's order.
-func (p *plan) take(from, to string, shape ...int) {
+func (p *plan) take(from, to string, shape ...int) { p.takeRows(from, to, shape[0], shape...) }
+
+// takeRows is take for only the first rows of a tensor.
+func (p *plan) takeRows(from, to string, rows int, shape ...int) {
 	source, ok := p.weights.tensors[from]
 	switch {
 	case p.err != nil:
@@ -84,12 +100,15 @@ func (p *plan) take(from, to string, shape ...int) {
 		return
 	}
 	delete(p.weights.tensors, from)
+	source.Offsets[1] = source.Offsets[0] + source.size()/int64(shape[0])*int64(rows)
+	shape = append([]int{rows}, shape[1:]...)
 	p.totalBytes += source.size()
 
 	tensor := gguf.Tensor{Name: to, Shape: slices.Clone(shape), Type: p.storage(to, shape)}
 	slices.Reverse(tensor.Shape)
 	headLen := 0
-	if p.Family == llama && (strings.Contains(to, ".attn_q.") || strings.Contains(to, ".attn_k.")) {
+	pairsNeighbours := p.Family == llama || p.Family == smollm3
+	if pairsNeighbours && (strings.Contains(to, ".attn_q.") || strings.Contains(to, ".attn_k.")) {
 		headLen = int(tensor.Len()) / shape[0] * p.HeadSize
 	}
 	tensor.Values = func(emit func([]float32) error) error { return p.stream(source, tensor.Type, headLen, emit) }

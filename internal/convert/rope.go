@@ -49,14 +49,38 @@ func (c *config) checkRope() error {
 	return nil
 }
 
+// noRopeInterval is built into the engine: every fourth layer of a SmolLM3 model
+// has no positions, and a file cannot say otherwise.
+const noRopeInterval = 4
+
+func (c *config) checkNoRopeLayers() error {
+	if c.Family != smollm3 {
+		return nil
+	}
+	refusal := unsupported("a smollm3 model unless every fourth layer, and no other, is without rotary positions")
+	if c.RopeByLayer == nil {
+		if c.NoRopeInterval != noRopeInterval {
+			return refusal
+		}
+		return nil
+	}
+	if len(c.RopeByLayer) < c.Layers {
+		return errors.New("config.json: no_rope_layers is shorter than num_hidden_layers")
+	}
+	for layer, rotates := range c.RopeByLayer[:c.Layers] {
+		if (rotates == 0) != ((layer+1)%noRopeInterval == 0) {
+			return refusal
+		}
+	}
+	return nil
+}
+
 func (p *plan) rope() {
 	r := p.Rope
 	p.set("rope.dimension_count", p.HeadSize)
 	p.set("rope.freq_base", float32(r.Theta))
 	switch r.Type {
 	case "yarn":
-		// Qwen's instructions add yarn and leave max_position_embeddings alone.
-		p.set("context_length", max(p.Context, int(r.Factor*float64(r.Original))))
 		p.set("rope.scaling.original_context_length", r.Original)
 		fallthrough
 	case "linear":

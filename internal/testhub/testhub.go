@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/convert"
 	"github.com/evenpace/evenpace/internal/pull"
 )
 
@@ -19,13 +20,17 @@ const (
 	Embedder = "hf.co/sentence-transformers/all-MiniLM-L6-v2"
 )
 
+// Agent thinks and calls tools. It is a download of 6 GB, so only scripts use it.
+const Agent = "hf.co/HuggingFaceTB/SmolLM3-3B"
+
 // Fetch returns a model, pulling it into a store in the user's cache folder if
 // no earlier run did. Its file, Weights, is shared: do not modify it.
 func Fetch(ctx context.Context, name string) (catalog.Model, error) {
 	if cacheErr != nil {
 		return catalog.Model{}, cacheErr
 	}
-	models, err := catalog.Open(filepath.Join(cache, "evenpace-test", "hub"), "")
+	// A store for each version of the converter, so that no test runs on what an earlier one made.
+	models, err := catalog.Open(filepath.Join(cache, "evenpace-test", fmt.Sprint("hub-", convert.Version)), "")
 	if err != nil {
 		return catalog.Model{}, err
 	}
