@@ -113,8 +113,9 @@ def llama2_tokenizer() -> Any:
 
 
 def save_tiny(folder: Path, model_class: Any, tokenizer: Any, dtype: torch.dtype, shard: str = "1GB", **options: Any) -> Path:
+    options = {"num_hidden_layers": 2} | options
     config = model_class.config_class(
-        vocab_size=496, hidden_size=32, intermediate_size=48, num_hidden_layers=2, num_attention_heads=4,
+        vocab_size=496, hidden_size=32, intermediate_size=48, num_attention_heads=4,
         num_key_value_heads=2, max_position_embeddings=1024,
         bos_token_id=tokenizer.bos_token_id, eos_token_id=tokenizer.eos_token_id, **options,
     )
@@ -154,6 +155,8 @@ def main(out: Path) -> None:
         save_tiny(out / "llama3", llama, llama3_tokenizer(True), bf16, "40KB", head_dim=16, rope_parameters=llama3_rope),
         save_tiny(out / "llama-biases", llama, llama3_tokenizer(False), bf16, attention_bias=True, mlp_bias=True, tie_word_embeddings=True),
         save_tiny(out / "llama-gpt2", llama, byte_level(tf.GPT2Tokenizer), torch.float32, tie_word_embeddings=True),
+        # The fourth layer has no positions, and the fifth makes that show in every token.
+        save_tiny(out / "smollm3", tf.SmolLM3ForCausalLM, llama3_tokenizer(True), bf16, num_hidden_layers=5, pad_token_id=None),
         save_tiny(out / "qwen2", tf.Qwen2ForCausalLM, qwen, bf16, tie_word_embeddings=True, rope_parameters=stretched | {"rope_type": "yarn"}),
         save_tiny(out / "qwen3", tf.Qwen3ForCausalLM, qwen, bf16, head_dim=16),
     ]
