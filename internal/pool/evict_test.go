@@ -85,6 +85,7 @@ func TestPlans(t *testing.T) {
 		Header: catalog.Header{TrainedContext: 131072, KVBytesPerToken: 128 << 10, Vocabulary: 128000, Embedding: 4096}}
 	sliding := model
 	sliding.Header.Attention = catalog.SlidingWindow
+	sliding.Header.KVBytesPerToken, sliding.Header.StateBytes = 32<<10, 96<<20
 	for name, c := range map[string]struct {
 		model    catalog.Model
 		capacity memory
@@ -98,8 +99,7 @@ func TestPlans(t *testing.T) {
 		"GPU":                  {model, memory{ram: 32 * gb, "G": 24 * gb}, 0, llamacpp.Shape{Window: 32768, KVTokens: 65536, Slots: 4}, false},
 		"small GPU":            {model, memory{ram: 32 * gb, "G": 6 * gb}, 1 << 20, llamacpp.Shape{Window: 5120, KVTokens: 5120, Slots: 4}, false},
 		"too small a GPU":      {model, memory{ram: 32 * gb, "G": 4 * gb}, 0, llamacpp.Shape{Window: 8192, KVTokens: 8192, Slots: 4}, true},
-		"sliding, whole":       {sliding, memory{ram: 32 * gb, "G": 8 * gb}, 0, llamacpp.Shape{Window: 16384, KVTokens: 16384, Slots: 4}, false},
-		"sliding, compact":     {sliding, memory{ram: 32 * gb, "G": 8 * gb}, 32768, llamacpp.Shape{Window: 32768, KVTokens: 32768, Slots: 1, Compact: true}, false},
+		"sliding window":       {sliding, memory{ram: 32 * gb, "G": 8 * gb}, 0, llamacpp.Shape{Window: 32768, KVTokens: 65536, Slots: 4}, false},
 	} {
 		got, err := sizer{model: c.model, slots: 4, capacity: c.capacity, onGPU: len(c.capacity) > 1}.plan(0, c.needed)
 		if err != nil || got.Shape != c.want || got.partial != c.partial || got.place(c.capacity) == nil {

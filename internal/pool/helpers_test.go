@@ -148,7 +148,10 @@ const tolerance = 0.1
 func (o oracle) check(r *rig, what string, req *infer.Request) reply {
 	o.t.Helper()
 	req.Logprobs, req.TopLogprobs = true, 10
-	got, want := r.ask(req), o.ask(req)
+	got := r.ask(req)
+	first := *req
+	first.Options.MaxTokens = new(1)
+	want := o.ask(&first)
 	o.unload("m")
 	if d := distance(got, want); d > tolerance || want.CachedTokens != 0 {
 		o.t.Fatalf("%s: log-probabilities are %.3f from a cold engine's", what, d)

@@ -82,7 +82,8 @@ func (p *Pool) plan(e *entry, capacity memory) (plan, error) {
 	if e.habits == nil || e.habits.files != e.model.FilesDigest {
 		e.habits = readHabits(p.Settings.Home, e.model.FilesDigest)
 	}
-	sizer := sizer{model: e.model, slots: p.slots(), kvType: p.Settings.KVCacheType, capacity: capacity, onGPU: gpus > 0 && len(e.build.Devices) > 0}
+	slots := cmp.Or(llamacpp.MaxSlots(e.build, e.model), p.slots())
+	sizer := sizer{model: e.model, slots: slots, kvType: p.Settings.KVCacheType, capacity: capacity, onGPU: gpus > 0 && len(e.build.Devices) > 0}
 	chosen, err := sizer.plan(p.Settings.ContextLength, e.habits.window)
 	if e.ceiling > 0 {
 		chosen.maxWindow = min(chosen.maxWindow, max(e.ceiling, chosen.Window))
@@ -130,11 +131,6 @@ func (s sizer) plan(set, needed int) (plan, error) {
 
 	if largest := s.largest(trained); largest > 0 {
 		chosen, _ := s.fit(min(window, largest))
-		// Several slots and saved conversations are worth more than a window
-		// that nobody has asked for.
-		for chosen.Compact && set == 0 && chosen.Window/2 >= max(needed, smallestWindow) {
-			chosen, _ = s.fit(chosen.Window / 2)
-		}
 		chosen.maxWindow = largest
 		return chosen, nil
 	}
@@ -171,12 +167,9 @@ func (s sizer) fit(window int) (plan, bool) {
 		{Window: window, KVTokens: min(s.slots, 2) * window, Slots: s.slots},
 		{Window: window, KVTokens: window, Slots: s.slots},
 	}
-	switch {
-	case !s.model.Can(catalog.Completion):
+	if !s.model.Can(catalog.Completion) {
 		// The engine fills these slots itself, so each must have room for a whole input.
 		shapes = []llamacpp.Shape{{Window: window, KVTokens: s.slots * window, Slots: s.slots}, {Window: window, KVTokens: window, Slots: 1}}
-	case s.model.Header.Attention == catalog.SlidingWindow:
-		shapes = append(shapes, llamacpp.Shape{Window: window, KVTokens: window, Slots: 1, Compact: true})
 	}
 	var tried plan
 	for _, shape := range shapes {
@@ -190,15 +183,13 @@ func (s sizer) fit(window int) (plan, bool) {
 // kvBits is the size of a cached value in each of llama.cpp's types, with its scales.
 var kvBits = map[string]float64{"f32": 32, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
 
-// demand estimates what llama-server takes: weights, the KV pool, recurrent
-// states and their checkpoints, and the buffers for one batch.
+// demand estimates what llama-server takes: weights, the KV pool, each slot's
+// sliding-window or recurrent state and its checkpoints, and the buffers for one batch.
 func (s sizer) demand(shape llamacpp.Shape) demand {
 	const program, logitsBatch = 64 << 20, 512
 	h := s.model.Header
-	kv := int64(float64(h.KVBytesPerToken) * float64(shape.KVTokens) * cmp.Or(kvBits[s.kvType], 16) / 16)
-	if shape.Compact {
-		kv /= 2 // at most every other layer sees the whole window
-	}
+	kvScale := cmp.Or(kvBits[s.kvType], 16) / 16
+	kv := int64(float64(h.KVBytesPerToken) * float64(shape.KVTokens) * kvScale)
 	states := int64(shape.Slots) * h.StateBytes
 	buffers := 4 * logitsBatch * int64(h.Vocabulary+8*h.Embedding+shape.KVTokens)
 	if !s.model.Can(catalog.Completion) {

@@ -100,11 +100,8 @@ func (p *Pool) readyLocked(e *entry, model catalog.Model) {
 		}
 		config.Memory = &e.habits.memory
 	}
-	switch {
-	case model.Header.Attention == catalog.Recurrent || e.plan.Compact:
+	if model.Header.Attention != catalog.FullAttention {
 		config.Rewind = sched.ToCheckpoint
-	case model.Header.Attention == catalog.SlidingWindow:
-		config.Rewind = sched.UntilRestore
 	}
 	opened := runner.Open(config)
 	e.runner = opened

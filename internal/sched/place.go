@@ -75,7 +75,7 @@ func (s *Scheduler) admit(job *Job, now time.Time) {
 
 // surviving is how much of a slot's conversation lives on in the job.
 func (s *Scheduler) surviving(slot *slot, job *Job, source *Saved) int {
-	if source != nil || slot.mustErase(job, s.Rewind) {
+	if source != nil || slot.mustErase(job) {
 		return 0
 	}
 	return infer.CommonPrefix(slot.tokens, job.Tokens)
@@ -120,7 +120,7 @@ func (s *Scheduler) moveStep(job *Job) *Step {
 	case job.source != nil:
 		cost, _ := s.Shelf.Cost(job.source.Length)
 		return &Step{Kind: Restore, Slot: slot.id, Job: job, Saved: *job.source, Expected: cost}
-	case slot.mustErase(job, s.Rewind):
+	case slot.mustErase(job):
 		return &Step{Kind: Erase, Slot: slot.id, Job: job}
 	}
 	job.from = slot.reuse(job, s.Rewind)
@@ -140,7 +140,7 @@ func (s *Scheduler) saveable(slot *slot) []int32 {
 // saveStep returns the step that saves a slot, or nil where that would not pay.
 func (s *Scheduler) saveStep(slot *slot) *Step {
 	tokens, trim := s.saveable(slot), s.Rewind != Anywhere && slot.prompt > 0
-	if trim && s.Rewind == ToCheckpoint {
+	if trim {
 		tokens = tokens[:slot.safeLength(tokens)]
 	}
 	if slot.offered || slot.opaque || trim && len(tokens) <= slot.floor || !s.worthSaving(slot.tenant, tokens, slot.held) {

@@ -20,7 +20,7 @@ func drawSim(t *rapid.T, window int) *sim {
 	return newSim(t, Config{
 		Slots:  rapid.IntRange(1, 6).Draw(t, "slots"),
 		Pool:   window * rapid.IntRange(1, 2).Draw(t, "windows"),
-		Rewind: Rewind(rapid.IntRange(0, 2).Draw(t, "rewind")),
+		Rewind: Rewind(rapid.IntRange(0, 1).Draw(t, "rewind")),
 		Pad:    rapid.Bool().Draw(t, "pad"),
 	}, rapid.Bool().Draw(t, "saving"))
 }

@@ -18,8 +18,7 @@ type Rewind int
 // The kinds of rewinding.
 const (
 	Anywhere     Rewind = iota // full attention
-	UntilRestore               // a sliding window kept whole: not into restored tokens
-	ToCheckpoint               // recurrent state: only to where a recent call ended
+	ToCheckpoint               // sliding-window or recurrent state: only to where a recent call ended
 )
 
 // Config describes one engine.

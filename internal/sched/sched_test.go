@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-var rewinds = map[string]Rewind{"full": Anywhere, "sliding": UntilRestore, "recurrent": ToCheckpoint}
+var rewinds = map[string]Rewind{"full": Anywhere, "checkpoints": ToCheckpoint}
 
 func (s *sim) chat(tokens ...[]int32) *client {
 	c := s.ask(&Job{Tokens: slices.Concat(tokens...), MaxAnswer: 20}, 20)

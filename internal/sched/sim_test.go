@@ -30,7 +30,6 @@ type sim struct {
 type simSlot struct {
 	tenant      string
 	tokens      []int32
-	floor       int
 	checkpoints []int
 	client      *client
 }
@@ -174,7 +173,7 @@ func (s *sim) begin(step *Step) {
 		*slot = simSlot{}
 	case Restore:
 		saved := s.saved[slices.IndexFunc(s.saved, func(saved simSaved) bool { return saved.ID == step.Saved.ID })]
-		*slot = simSlot{tenant: saved.tenant, tokens: saved.state, floor: len(saved.state)}
+		*slot = simSlot{tenant: saved.tenant, tokens: saved.state}
 	default:
 		took = s.read(slot, step)
 	}
@@ -188,9 +187,6 @@ func (s *sim) read(slot *simSlot, step *Step) time.Duration {
 	}
 	s.checkpoint(slot, step.Tokens)
 	cached := min(infer.CommonPrefix(slot.tokens, step.Tokens), len(step.Tokens)-1)
-	if s.Rewind == UntilRestore && cached < slot.floor {
-		s.t.Fatalf("rewound to %d, into %d restored tokens", cached, slot.floor)
-	}
 	slot.tenant, slot.tokens = c.job.Tenant, step.Tokens
 	if c.read += len(step.Tokens) - cached; step.Kind == Answer {
 		slot.client = c

@@ -85,7 +85,7 @@ func (s *Scheduler) shouldPad(job *Job) bool {
 	if !s.Pad || job.padded || job.from <= back || job.from < minPadDepth {
 		return false
 	}
-	if s.Rewind == ToCheckpoint || s.Rewind == UntilRestore && back <= job.slot.floor {
+	if s.Rewind == ToCheckpoint {
 		return false
 	}
 	return s.Speeds.paddingPays(job.from, job.unread())

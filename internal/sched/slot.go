@@ -18,7 +18,7 @@ const (
 
 // slot is what we believe one of the engine's slots to hold. The engine
 // compares tokens itself, so a wrong belief costs time, not correctness; but
-// tenant and floor must be right.
+// the tenant must be right.
 type slot struct {
 	id     int
 	job    *Job
@@ -41,7 +41,7 @@ type slot struct {
 // reuse is how much of a job's prompt the slot should supply. The engine
 // always reads the last token itself.
 func (s *slot) reuse(job *Job, rewind Rewind) int {
-	if s.mustErase(job, rewind) {
+	if s.mustErase(job) {
 		return 0
 	}
 	common := infer.CommonPrefix(s.tokens, job.stem())
@@ -57,17 +57,8 @@ func (s *slot) reuse(job *Job, rewind Rewind) int {
 }
 
 // mustErase reports whether the engine could reuse something that it must not.
-func (s *slot) mustErase(job *Job, rewind Rewind) bool {
-	switch {
-	case s.spoiled:
-		return true
-	case s.held == 0:
-		return false
-	case s.tenant != job.Tenant:
-		return true
-	}
-	// The engine would rewind into a restored window and give wrong logits.
-	return rewind == UntilRestore && infer.CommonPrefix(s.tokens, job.stem()) < s.floor
+func (s *slot) mustErase(job *Job) bool {
+	return s.spoiled || s.held > 0 && s.tenant != job.Tenant
 }
 
 // keepable is the part of the conversation that its next turn begins with.

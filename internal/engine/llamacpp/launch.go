@@ -14,15 +14,27 @@ import (
 	"github.com/evenpace/evenpace/internal/engine/install"
 )
 
-// Checkpoints is how many copies of a recurrent state each slot keeps in RAM.
+// Checkpoints is how many copies of its sliding-window or recurrent state each
+// slot keeps in RAM.
 const Checkpoints = 6
+
+// firstSharedSlidingBuild is the oldest build known to run several conversations
+// of a sliding-window model in one KV pool. Build 9222 aborts on that.
+const firstSharedSlidingBuild = 10488
+
+// MaxSlots is the most slots that a build can give a model. Zero is no limit.
+func MaxSlots(build install.Build, model catalog.Model) int {
+	// A build from a source archive does not know its number. This flag is as recent.
+	recent := build.Number >= firstSharedSlidingBuild || build.Has("--load-mode")
+	if model.Header.Attention == catalog.SlidingWindow && !recent {
+		return 1
+	}
+	return 0
+}
 
 // Shape is the size of an engine's memory for conversations.
 type Shape struct {
 	Window, KVTokens, Slots int
-	// Compact keeps only the latest tokens of sliding-window layers. That takes
-	// less memory, but allows one slot and no saving.
-	Compact bool
 }
 
 // Launch describes an engine to start.
@@ -43,12 +55,10 @@ type Launch struct {
 }
 
 // hasCheckpoints reports whether a slot goes back only to the engine's checkpoints.
-func (l Launch) hasCheckpoints() bool {
-	return l.Model.Header.Attention == catalog.Recurrent || l.Compact
-}
+func (l Launch) hasCheckpoints() bool { return l.Model.Header.Attention != catalog.FullAttention }
 
 // canSave reports whether a saved slot will be of use when it is restored.
-func (l Launch) canSave() bool { return !l.Compact && l.Build.Has("--kv-unified") }
+func (l Launch) canSave() bool { return l.Build.Has("--kv-unified") }
 
 // arguments returns the command line, without the address. Flags come and go
 // between builds, so the optional ones are given only where the build has them.
@@ -80,14 +90,12 @@ func (l Launch) arguments() []string {
 		optional("--no-webui")
 	}
 
-	switch {
-	case model.Header.Attention == catalog.Recurrent || l.Compact:
+	// Never --swa-full: in a shared pool, one slot overwrites what another is
+	// later rewound to, and the engine answers wrongly.
+	if l.hasCheckpoints() {
 		optional("--ctx-checkpoints", strconv.Itoa(Checkpoints))
 		optional("--checkpoint-min-step", "0")
 		optional("--checkpoint-every-n-tokens", "-1")
-	case model.Header.Attention == catalog.SlidingWindow:
-		optional("--swa-full")
-		optional("--ctx-checkpoints", "0")
 	}
 	if !model.Can(catalog.Completion) {
 		// An input is pooled within one batch.
@@ -137,6 +145,10 @@ func (l Launch) placement() []string {
 func (l Launch) layout() string {
 	options := slices.DeleteFunc(os.Environ(), func(pair string) bool { return !strings.HasPrefix(pair, "LLAMA_ARG_") })
 	slices.Sort(options)
+	if l.Model.Header.Attention == catalog.SlidingWindow {
+		// What was saved under --swa-full may be damaged, and must never match.
+		options = append(options, "checkpoints")
+	}
 	return digest(l.Model.FilesDigest, l.Model.MetadataOverrides, l.Build.ID, l.FlashAttention, cmp.Or(l.KVCacheType, "f16"), options)
 }
 
