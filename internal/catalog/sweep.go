@@ -37,7 +37,7 @@ func (c *Catalog) Scratch() (dir string, done func(), err error) {
 func (c *Catalog) Tidy(spent ...string) error {
 	return c.changing(func() ([]blob, error) {
 		for _, digest := range spent {
-			if err := os.WriteFile(c.PartialPath(blobName(digest)+spentSuffix), nil, 0o644); err != nil {
+			if err := c.markSpent(digest); err != nil {
 				return nil, err
 			}
 		}
@@ -47,8 +47,13 @@ func (c *Catalog) Tidy(spent ...string) error {
 
 const spentSuffix = ".spent"
 
+// markSpent has a later sweep delete a blob, unless a model uses it by then.
+func (c *Catalog) markSpent(digest string) error {
+	return os.WriteFile(c.PartialPath(blobName(digest)+spentSuffix), nil, 0o644)
+}
+
 // sweep deletes the released blobs that no name uses, and litter. Whatever
-// cannot be deleted now, such as a loaded file on Windows, goes in a later
+// cannot be deleted now, such as a file that a request holds, goes in a later
 // sweep. The caller holds the lock on the names.
 func (c *Catalog) sweep(released []blob) {
 	records, unreadable, err := c.records()
@@ -63,8 +68,9 @@ func (c *Catalog) sweep(released []blob) {
 		}
 	}
 	for _, b := range released {
-		if name := blobName(b.Digest); !used[name] && CheckDigest(b.Digest) == nil {
-			os.Remove(filepath.Join(c.dir, blobsDir, name))
+		name := blobName(b.Digest)
+		if !used[name] && CheckDigest(b.Digest) == nil && !removeUnlessHeld(c.ownBlob(name)) {
+			_ = c.markSpent(name) // without the mark, it goes when it is old
 		}
 	}
 	c.deleteOlder(shardsDir, 0, used)
@@ -78,8 +84,8 @@ func (c *Catalog) sweep(released []blob) {
 	files, _ := os.ReadDir(filepath.Join(c.dir, partialDir))
 	for _, file := range files {
 		name, spent := strings.CutSuffix(file.Name(), spentSuffix)
-		if spent && !used[name] {
-			os.Remove(filepath.Join(c.dir, blobsDir, name))
+		if spent && !used[name] && !removeUnlessHeld(c.ownBlob(name)) {
+			continue
 		}
 		if spent || strings.HasSuffix(name, ".lock") {
 			os.Remove(c.PartialPath(file.Name()))
@@ -92,8 +98,24 @@ func (c *Catalog) sweep(released []blob) {
 func (c *Catalog) deleteOlder(dir string, age time.Duration, keep map[string]bool) {
 	files, _ := os.ReadDir(filepath.Join(c.dir, dir))
 	for _, file := range files {
-		if info, err := file.Info(); err == nil && !keep[file.Name()] && (age == 0 || time.Since(info.ModTime()) > age) {
-			os.RemoveAll(filepath.Join(c.dir, dir, file.Name()))
+		info, err := file.Info()
+		if err != nil || keep[file.Name()] || age > 0 && time.Since(info.ModTime()) <= age {
+			continue
+		}
+		path := filepath.Join(c.dir, dir, file.Name())
+		if dir == blobsDir {
+			removeUnlessHeld(path)
+		} else if dir != shardsDir || removeUnlessHeld(firstShard(path)) {
+			os.RemoveAll(path)
 		}
 	}
+}
+
+// firstShard is the file of a folder of shards that a request holds.
+func firstShard(dir string) string {
+	files, _ := os.ReadDir(dir)
+	if len(files) == 0 {
+		return dir
+	}
+	return filepath.Join(dir, files[0].Name())
 }
