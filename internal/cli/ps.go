@@ -79,6 +79,9 @@ func printStates(w io.Writer, models []admin.Model, now time.Time) {
 			pace = fmt.Sprintf("%.0f%%", 100*m.Pace)
 		}
 		rows = append(rows, table.Row{m.Name, state, stateTime(now.Sub(m.Since)), memory, place, window, requests, pace, standby})
+		for _, name := range m.SharedWith {
+			rows = append(rows, table.Row{name, state, "-", "shares " + m.Name, place, window, "-", pace, standby})
+		}
 	}
 	printTable(w, table.Row{"NAME", "STATE", "FOR", "MEMORY", "PROCESSOR", "WINDOW", "REQUESTS", "PACE", "STANDBY"}, rows)
 }

@@ -164,4 +164,5 @@ type RerankRequest struct {
 	Call
 	Query     string
 	Documents []string
+	Truncate  bool // cut a document's tail, instead of a TooLong error
 }

@@ -34,6 +34,8 @@ type ModelStatus struct {
 	Starts  int          `json:"starts"` // engine starts since the server's own
 	History []Transition `json:"history"`
 	Error   string       `json:"error,omitempty"` // why it failed
+	// SharedWith names the other models with the same weights that have run on this engine.
+	SharedWith []string `json:"shared_with,omitempty"`
 	// ExpiresAt is when it goes to standby if idle; zero is never.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 
@@ -53,3 +55,6 @@ type ModelStatus struct {
 	// Unmanaged is true for an engine that we watch but never restart.
 	Unmanaged bool `json:"unmanaged,omitempty"`
 }
+
+// Names lists the model and those that share its engine.
+func (s ModelStatus) Names() []string { return append([]string{s.Name}, s.SharedWith...) }

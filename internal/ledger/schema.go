@@ -30,7 +30,8 @@ CREATE TABLE events (
 	seq INTEGER PRIMARY KEY,
 	kind TEXT, model TEXT, at_ns INTEGER, duration_ns INTEGER, reason TEXT, detail TEXT,
 	layers INTEGER, gpu_layers INTEGER, gpu_expected INTEGER, window_tokens INTEGER, threads INTEGER
-);`,
+);`, `
+ALTER TABLE requests ADD COLUMN asked_model TEXT DEFAULT '';`,
 }
 
 // table maps the fields of a T to columns.
@@ -50,7 +51,7 @@ var requests = table[timing.Record]{"requests", func(r *timing.Record) map[strin
 		"concurrency": &r.Concurrency, "shared_ns": &r.Shared, "shared_tokens": &r.SharedTokens, "speculative": &r.Speculative,
 		"reread_tokens": &r.RereadTokens, "miss": &r.Miss, "diverged_at": &r.DivergedAt, "diverged_in": &r.DivergedIn,
 		"load_reason": &r.LoadReason, "retries": &r.Retries, "notes": (*list)(&r.Notes), "outcome": &r.Outcome, "probe": &r.Probe,
-		"other_tokens": &r.OtherTokens,
+		"other_tokens": &r.OtherTokens, "asked_model": &r.AskedModel,
 	}
 }}
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"strings"
@@ -34,7 +35,7 @@ func (s *sinks) Record(r timing.Record) {
 		return
 	}
 	line := []any{
-		"id", r.ID, "route", r.Route, "model", r.Model, "outcome", r.Outcome, "total", short(r.Total),
+		"id", r.ID, "route", r.Route, "model", cmp.Or(r.AskedModel, r.Model), "outcome", r.Outcome, "total", short(r.Total),
 		"queue", short(r.Queue), "load", short(r.Load), "prompt", short(r.Restore + r.Prompt),
 		"prompt_tokens", r.PromptTokens, "cached", r.CachedTokens, "answer", short(r.Answer), "answer_tokens", r.AnswerTokens,
 	}

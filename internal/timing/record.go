@@ -34,9 +34,11 @@ const (
 
 // Record is one request. A zero field is unknown or did not apply.
 type Record struct {
-	ID    string
-	Model string
-	Route string
+	ID string
+	// Model names the engine. AskedModel is the name in the request, where that is
+	// another model with the same weights.
+	Model, AskedModel string
+	Route             string
 	// Setup names the weights, engine build and placement. Speeds compare only
 	// within one Setup.
 	Setup string
@@ -86,9 +88,8 @@ type Record struct {
 	// LoadReason is why the engine had to start, where Load is above zero.
 	LoadReason Reason
 	Retries    int
-	// Notes names what the server changed or ignored: "billing-line",
-	// "late-system-message", "sorted-tools", or "ignored:" and a load option.
-	// "unknown-model:" and a name is what a refused request asked for.
+	// Notes names what the server changed or ignored, as infer.Request.Rewrites
+	// does. "unknown-model:" and a name is what a refused request asked for.
 	Notes   []string
 	Outcome Outcome
 	Probe   bool // the watchdog's own request

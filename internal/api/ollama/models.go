@@ -88,17 +88,21 @@ func (s *Routes) running(x *wire.Exchange) error {
 		if !status.State.Resident() {
 			continue
 		}
-		m, _ := s.Catalog.Get(status.Name) // one that was deleted still holds memory
-		e := entry{summarize(status.Name, m), status.ExpiresAt, status.VRAMBytes, status.Window}
-		// Clients read any size beyond size_vram as layers left on the CPU.
-		e.Size = status.RAMBytes + status.VRAMBytes
-		if status.VRAMBytes > 0 && status.GPULayers >= status.Layers {
-			e.Size = status.VRAMBytes
-		}
+		e := entry{ExpiresAt: status.ExpiresAt, VRAM: status.VRAMBytes, Window: status.Window}
 		if e.ExpiresAt.IsZero() {
-			e.ExpiresAt = time.Now().AddDate(100, 0, 0) // which they show as "Forever"
+			e.ExpiresAt = time.Now().AddDate(100, 0, 0) // which clients show as "Forever"
 		}
-		entries = append(entries, e)
+		// Clients read any size beyond size_vram as layers left on the CPU.
+		size := status.RAMBytes + status.VRAMBytes
+		if status.VRAMBytes > 0 && status.GPULayers >= status.Layers {
+			size = status.VRAMBytes
+		}
+		for _, name := range status.Names() {
+			m, _ := s.Catalog.Get(name) // one that was deleted still holds memory
+			e.summary = summarize(name, m)
+			e.Size = size
+			entries = append(entries, e)
+		}
 	}
 	slices.SortStableFunc(entries, func(a, b entry) int { return b.ExpiresAt.Compare(a.ExpiresAt) })
 	return x.JSON(map[string]any{"models": entries})
