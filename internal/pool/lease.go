@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/engine/install"
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/runner"
 	"github.com/evenpace/evenpace/internal/timing"
@@ -16,6 +17,8 @@ var errStopping = &infer.Error{Kind: infer.Busy, Message: "the server is stoppin
 
 // waiter is a request that waits for its model to be ready.
 type waiter struct {
+	model catalog.Model // as the request resolved it
+	build install.Build
 	since time.Time
 	done  chan struct{}
 	// Set before done is closed.
@@ -34,26 +37,28 @@ type lease struct {
 // acquire waits until a model is ready, and adds that time to record. A request
 // that is being retried has its place already, whatever the length of the queue.
 func (p *Pool) acquire(ctx context.Context, model catalog.Model, record *timing.Record, retry bool) (lease, error) {
-	w := &waiter{since: time.Now(), done: make(chan struct{})}
+	w := &waiter{model: model, since: time.Now(), done: make(chan struct{})}
 	build, capacity, err := p.builds.get(ctx, model)
 	if err != nil {
 		return lease{}, err
 	}
+	w.build = build
 	var e *entry
 	p.update(func() {
 		if len(p.capacity) == 0 || !model.External {
 			p.capacity = capacity
 		}
-		if e = p.entryLocked(model); e.model.Name == model.Name {
-			e.model, e.build = model, build
-		}
+		e = p.entryLocked(model)
 		e.waiting = append(e.waiting, w)
 		if !retry && p.queuedLocked() > p.Settings.MaxQueue {
 			e.waiting = e.waiting[:len(e.waiting)-1]
 			w.fail(&infer.Error{Kind: infer.Busy, Message: "server busy, please try again: the queue is full", RetryAfter: time.Second})
 		}
 	})
-	record.Model = e.status.Name
+	record.Model, record.AskedModel = e.status.Name, ""
+	if model.Name != e.status.Name {
+		record.AskedModel = model.Name
+	}
 	p.await(ctx, e, w)
 	waited := time.Since(w.since)
 	record.Load += min(w.load, waited)
@@ -107,8 +112,8 @@ func (p *Pool) findLocked(model catalog.Model) *entry {
 		return own
 	}
 	for _, e := range p.entries {
-		staying := e.leaving == "" || e.reload || len(e.waiting) > 0 || e.leaving == timing.Crash || e.leaving == timing.Stall
-		if e.resident() && staying && e.files == model.FilesDigest && e.model.FilesDigest == e.files && e.model.Digest != model.Digest {
+		staying := e.leaving == "" || e.reload || e.wanted() || e.leaving == timing.Crash || e.leaving == timing.Stall
+		if e.resident() && staying && e.model.FilesDigest == model.FilesDigest && e.model.Digest != model.Digest {
 			return e
 		}
 	}
@@ -129,20 +134,44 @@ func (w *waiter) fail(err error) {
 	close(w.done)
 }
 
-// grant gives every waiting request its lease.
-func (e *entry) grant() {
+// runs reports whether a request is for the weights that this entry has, or is about to load.
+func (e *entry) runs(w *waiter) bool { return w.model.FilesDigest == e.model.FilesDigest }
+
+// wanted reports whether the oldest waiting request is for those weights.
+func (e *entry) wanted() bool { return len(e.waiting) > 0 && e.runs(e.waiting[0]) }
+
+// takeWaiting removes the requests for those weights from the queue. Others
+// remain where the name was replaced: an answer stays on the weights that began it.
+func (e *entry) takeWaiting() (taken []*waiter) {
+	var rest []*waiter
 	for _, w := range e.waiting {
-		w.runner = e.runner
-		close(w.done)
+		if e.runs(w) {
+			taken = append(taken, w)
+		} else {
+			rest = append(rest, w)
+		}
 	}
-	e.active, e.waiting = e.active+len(e.waiting), nil
+	e.waiting = rest
+	return taken
 }
 
-func (e *entry) refuse(err error) {
-	for _, w := range e.waiting {
-		w.fail(err)
+// grant gives a lease to every request that waits for the running engine.
+func (e *entry) grant() {
+	for _, w := range e.takeWaiting() {
+		if !slices.Contains(e.status.Names(), w.model.Name) {
+			e.status.SharedWith = append(e.status.SharedWith, w.model.Name)
+		}
+		w.runner = e.runner
+		e.active++
+		close(w.done)
 	}
-	e.waiting, e.reload = nil, false
+}
+
+func (e *entry) refuse(reason func(*waiter) error) {
+	for _, w := range e.takeWaiting() {
+		w.fail(reason(w))
+	}
+	e.reload = false
 }
 
 func (e *entry) loadReason() timing.Reason { return cmp.Or(e.lastStop, timing.FirstUse) }

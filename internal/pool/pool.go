@@ -49,7 +49,7 @@ type Pool struct {
 
 // entry is one model's life in the pool.
 type entry struct {
-	model  catalog.Model // as it was last asked for
+	model  catalog.Model // whose weights are resident, or were last
 	build  install.Build
 	status infer.ModelStatus // Name, State, Since, History, Starts and Error
 
@@ -60,7 +60,6 @@ type entry struct {
 	keepAlive *time.Duration
 
 	// These describe the current stay in memory.
-	files    string
 	plan     plan
 	engine   engine.Engine
 	runner   *runner.Runner
@@ -124,6 +123,7 @@ func (p *Pool) Status() []infer.ModelStatus {
 
 func (p *Pool) statusLocked(e *entry) infer.ModelStatus {
 	status := e.status
+	status.SharedWith = slices.Clone(status.SharedWith)
 	status.History, status.Waiting, status.Unmanaged = slices.Clone(status.History), len(e.waiting), p.unmanaged(e)
 	for place, bytes := range e.plan.holds {
 		if place == ram {

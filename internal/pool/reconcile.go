@@ -48,7 +48,10 @@ func (p *Pool) reconcileLocked() {
 // tendLocked lets requests in to a ready model, or sees that it must go.
 func (p *Pool) tendLocked(e *entry, due func(time.Time) bool) {
 	if p.open.Err() != nil {
-		e.refuse(errStopping)
+		for _, w := range e.waiting {
+			w.fail(errStopping)
+		}
+		e.waiting, e.reload = nil, false
 		e.leave(timing.Shutdown)
 	}
 	if e.runner == nil || e.stopping {
@@ -59,10 +62,11 @@ func (p *Pool) tendLocked(e *entry, due func(time.Time) bool) {
 		e.leaving = timing.Stall
 	case loss != nil:
 		e.leaving = timing.Crash
-	case e.files != e.model.FilesDigest:
+	case len(e.waiting) > 0 && !e.wanted():
 		e.leave(timing.Changed)
 	case e.leaving == "" && len(e.waiting) > 0:
 		e.grant()
+		p.tendLocked(e, due) // requests for other weights may remain
 	case e.active == 0 && due(p.expiry(e)):
 		e.leave(timing.Idle)
 	}
@@ -78,13 +82,19 @@ func (e *entry) wantedSince() time.Time {
 // bringInLocked starts a model's load, or refuses it, or works towards making
 // room for it. It reports false in the last case.
 func (p *Pool) bringInLocked(e *entry, due func(time.Time) bool) bool {
+	if len(e.waiting) > 0 {
+		if !e.wanted() {
+			e.ceiling = 0
+		}
+		e.model, e.build = e.waiting[0].model, e.waiting[0].build
+	}
 	capacity := p.capacityLocked()
 	plan, err := p.plan(e, capacity)
 	if err != nil {
 		e.status.Error = err.Error()
 		e.become(infer.Failed, e.loadReason())
-		e.refuse(err)
-		return true
+		e.refuse(func(*waiter) error { return err })
+		return len(e.waiting) == 0 || p.bringInLocked(e, due)
 	}
 	var occupants []occupant
 	var entries []*entry

@@ -39,6 +39,7 @@ func (p *Pool) Recycle(ctx context.Context, name string, reason timing.Reason) e
 			w.fail(fmt.Errorf("%s has no engine of ours to replace", name))
 			return
 		}
+		w.model, w.build = e.model, e.build
 		e.leave(reason)
 		e.waiting = append(e.waiting, w)
 	})

@@ -20,11 +20,12 @@ var defaults = infer.Options{
 // Generate streams an answer.
 func (p *Pool) Generate(ctx context.Context, req *infer.Request, emit func(infer.Event) error) (result infer.Result, err error) {
 	record := newRecord(req.Call)
-	task, err := p.newTask(req, record)
+	task, release, err := p.newTask(req, record)
 	if err != nil {
 		p.report(record, err)
 		return result, err
 	}
+	defer release()
 	err = relay(ctx, emit, func(ctx context.Context, send func(infer.Event)) error {
 		task.Emit = send
 		err := p.serve(ctx, task.Model, req.Call, record, task, func(ctx context.Context, r *runner.Runner) (err error) {
@@ -37,26 +38,30 @@ func (p *Pool) Generate(ctx context.Context, req *infer.Request, emit func(infer
 	return result, err
 }
 
-func (p *Pool) newTask(req *infer.Request, record *timing.Record) (*runner.Task, error) {
-	model, err := p.lookUp(req.Model, record)
+// newTask prepares a request. Its model's files are kept until release is called.
+func (p *Pool) newTask(req *infer.Request, record *timing.Record) (_ *runner.Task, release func(), _ error) {
+	model, release, err := p.lookUp(req.Model, record)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	prepared, err := prompt.Prepare(model, req, p.Settings.SortTools)
 	if err != nil {
-		return nil, err
+		release()
+		return nil, nil, err
 	}
-	if record.Notes = prepared.Rewrites; !model.External {
-		prepared.Options = prepared.Options.Or(defaults)
+	record.Notes = prepared.Rewrites
+	// Another engine knows its model's own defaults, which come before the dialect's.
+	if !model.External {
+		prepared.Options = prepared.Options.Or(req.Defaults).Or(defaults)
 	}
-	return &runner.Task{Model: model, Request: prepared, Record: record}, nil
+	return &runner.Task{Model: model, Request: prepared, Record: record}, release, nil
 }
 
 // Embed returns a vector for each input.
 func (p *Pool) Embed(ctx context.Context, req *infer.EmbedRequest) (result infer.Embeddings, err error) {
 	record := newRecord(req.Call)
-	err = p.use(ctx, req.Call, catalog.Embedding, record, func(ctx context.Context, r *runner.Runner) (err error) {
-		result.Vectors, err = r.Embed(ctx, req, record)
+	err = p.use(ctx, req.Call, catalog.Embedding, record, func(ctx context.Context, r *runner.Runner, model catalog.Model) (err error) {
+		result.Vectors, err = r.Embed(ctx, model, req, record)
 		return err
 	})
 	result.Usage = p.report(record, err)
@@ -66,8 +71,8 @@ func (p *Pool) Embed(ctx context.Context, req *infer.EmbedRequest) (result infer
 // Rerank returns a score for each document.
 func (p *Pool) Rerank(ctx context.Context, req *infer.RerankRequest) (result infer.Ranking, err error) {
 	record := newRecord(req.Call)
-	err = p.use(ctx, req.Call, catalog.Rerank, record, func(ctx context.Context, r *runner.Runner) (err error) {
-		result.Scores, err = r.Rerank(ctx, req, record)
+	err = p.use(ctx, req.Call, catalog.Rerank, record, func(ctx context.Context, r *runner.Runner, model catalog.Model) (err error) {
+		result.Scores, err = r.Rerank(ctx, model, req, record)
 		return err
 	})
 	result.Usage = p.report(record, err)
@@ -76,10 +81,11 @@ func (p *Pool) Rerank(ctx context.Context, req *infer.RerankRequest) (result inf
 
 // PromptTokens returns the tokens that Generate would read for req.
 func (p *Pool) PromptTokens(ctx context.Context, req *infer.Request) (tokens []int32, err error) {
-	task, err := p.newTask(req, &timing.Record{})
+	task, release, err := p.newTask(req, &timing.Record{})
 	if err != nil {
 		return nil, err
 	}
+	defer release()
 	err = p.serve(ctx, task.Model, req.Call, task.Record, nil, func(ctx context.Context, r *runner.Runner) (err error) {
 		tokens, err = r.PromptTokens(ctx, task)
 		return err
@@ -89,7 +95,7 @@ func (p *Pool) PromptTokens(ctx context.Context, req *infer.Request) (tokens []i
 
 // Tokenize turns text into a model's tokens.
 func (p *Pool) Tokenize(ctx context.Context, call infer.Call, text string, addSpecial bool) (tokens []int32, err error) {
-	err = p.use(ctx, call, "", &timing.Record{}, func(ctx context.Context, r *runner.Runner) (err error) {
+	err = p.use(ctx, call, "", &timing.Record{}, func(ctx context.Context, r *runner.Runner, _ catalog.Model) (err error) {
 		tokens, err = r.Tokenize(ctx, text, addSpecial)
 		return err
 	})
@@ -98,7 +104,7 @@ func (p *Pool) Tokenize(ctx context.Context, call infer.Call, text string, addSp
 
 // Detokenize turns a model's tokens into text.
 func (p *Pool) Detokenize(ctx context.Context, call infer.Call, tokens []int32) (text string, err error) {
-	err = p.use(ctx, call, "", &timing.Record{}, func(ctx context.Context, r *runner.Runner) (err error) {
+	err = p.use(ctx, call, "", &timing.Record{}, func(ctx context.Context, r *runner.Runner, _ catalog.Model) (err error) {
 		text, err = r.Detokenize(ctx, tokens)
 		return err
 	})
@@ -107,7 +113,7 @@ func (p *Pool) Detokenize(ctx context.Context, call infer.Call, tokens []int32) 
 
 // Load makes a model resident.
 func (p *Pool) Load(ctx context.Context, call infer.Call) error {
-	return p.use(ctx, call, "", &timing.Record{}, func(context.Context, *runner.Runner) error { return nil })
+	return p.use(ctx, call, "", &timing.Record{}, func(context.Context, *runner.Runner, catalog.Model) error { return nil })
 }
 
 // Unload puts a model in standby once its running requests are done.
@@ -136,28 +142,29 @@ func (p *Pool) Unload(ctx context.Context, name string) error {
 }
 
 // use serves a request that streams nothing. needs may be empty.
-func (p *Pool) use(ctx context.Context, call infer.Call, needs catalog.Capability, record *timing.Record, do func(context.Context, *runner.Runner) error) error {
-	model, err := p.lookUp(call.Model, record)
+func (p *Pool) use(ctx context.Context, call infer.Call, needs catalog.Capability, record *timing.Record, do func(context.Context, *runner.Runner, catalog.Model) error) error {
+	model, release, err := p.lookUp(call.Model, record)
 	if err != nil {
 		return err
 	}
+	defer release()
 	if needs != "" && !model.Can(needs) {
 		what := map[catalog.Capability]string{catalog.Embedding: "embeddings", catalog.Rerank: "reranking"}[needs]
 		return infer.Invalidf("model", "%q does not support %s; use a model made for that", call.Model, what)
 	}
-	return p.serve(ctx, model, call, record, nil, do)
+	return p.serve(ctx, model, call, record, nil, func(ctx context.Context, r *runner.Runner) error { return do(ctx, r, model) })
 }
 
 // lookUp finds a model, and names it in the record. A client may send anything
 // as a name, so an unknown one is only noted, and only if it has the form of one.
-func (p *Pool) lookUp(name string, record *timing.Record) (catalog.Model, error) {
-	model, err := p.Catalog.Get(name)
+func (p *Pool) lookUp(name string, record *timing.Record) (catalog.Model, func(), error) {
+	model, release, err := p.Catalog.Hold(name)
 	if record.Model = model.Name; err != nil && infer.AsError(err).Kind == infer.NotFound {
 		if parsed, err := catalog.ParseName(name); err == nil {
 			record.Notes = []string{"unknown-model:" + parsed.String()}
 		}
 	}
-	return model, err
+	return model, release, err
 }
 
 func newRecord(call infer.Call) *timing.Record {

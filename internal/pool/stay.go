@@ -31,7 +31,7 @@ func (p *Pool) startLocked(e *entry, plan plan) {
 		state = infer.Resuming
 	}
 	e.become(state, e.loadReason())
-	e.files, e.plan, e.gone = e.model.FilesDigest, plan, make(chan struct{})
+	e.plan, e.gone = plan, make(chan struct{})
 	e.served, e.reload, e.status.Error = false, false, ""
 
 	launch := llamacpp.Launch{
@@ -63,7 +63,7 @@ func (p *Pool) load(e *entry, launch llamacpp.Launch, asleep engine.Engine) {
 			p.Sink.Event(event)
 			again := p.open.Err() != nil || p.retreatLocked(e)
 			if e.end(infer.Failed, event.Reason); !again {
-				e.refuse(p.loadError(e, err))
+				e.refuse(func(w *waiter) error { return p.loadError(e, w.model.Name, err) })
 			}
 			return
 		}
@@ -78,8 +78,8 @@ func (p *Pool) load(e *entry, launch llamacpp.Launch, asleep engine.Engine) {
 	})
 }
 
-func (p *Pool) loadError(e *entry, cause error) error {
-	err := infer.Errorf(infer.Internal, "cannot load %s: %v", e.status.Name, cause)
+func (p *Pool) loadError(e *entry, name string, cause error) error {
+	err := infer.Errorf(infer.Internal, "cannot load %s: %v", name, cause)
 	if p.unmanaged(e) { // whoever runs it may bring it back
 		err.Kind, err.RetryAfter = infer.Interrupted, 5*time.Second
 	}
@@ -107,7 +107,7 @@ func (p *Pool) readyLocked(e *entry, model catalog.Model) {
 	e.runner = opened
 	e.become(infer.Ready, e.loadReason())
 	// Even if it must leave again: those who waited for this load get their turn.
-	if p.open.Err() == nil && e.files == e.model.FilesDigest {
+	if p.open.Err() == nil {
 		e.grant()
 	}
 	p.changing.Go(func() {
@@ -215,5 +215,6 @@ func (p *Pool) sleep(stopped engine.Engine, reason timing.Reason) bool {
 func (e *entry) end(state infer.State, reason timing.Reason) {
 	e.become(state, reason)
 	e.engine, e.runner, e.plan, e.leaving, e.stopping = nil, nil, plan{}, "", false
+	e.status.SharedWith = nil
 	close(e.gone)
 }

@@ -172,7 +172,7 @@ func TestVectors(t *testing.T) {
 	}
 
 	r.Add(t, "ranker", testmodel.Path(t, testmodel.Reranker))
-	ranking, err := r.Pool.Rerank(t.Context(), &infer.RerankRequest{Call: infer.Call{Model: "ranker"}, Query: words(1, 5), Documents: []string{words(2, 900), words(3, 9)}})
+	ranking, err := r.Pool.Rerank(t.Context(), &infer.RerankRequest{Call: infer.Call{Model: "ranker"}, Query: words(1, 5), Documents: []string{words(2, 900), words(3, 9)}, Truncate: true})
 	if err != nil || len(ranking.Scores) != 2 || ranking.Scores[0] == ranking.Scores[1] {
 		t.Errorf("%+v, %v", ranking, err)
 	}

@@ -18,7 +18,7 @@ import (
 func (r *Runner) Generate(ctx context.Context, task *Task) (infer.Result, error) {
 	task.Record.Setup = r.info.Setup
 	if !task.started() {
-		task.Record.AnswerTokens = 0
+		task.Record.AnswerTokens, task.droppedTurns = 0, 0
 	}
 	if r.slotted == nil {
 		return r.passThrough(ctx, task)
@@ -71,6 +71,7 @@ func (r *Runner) schedule(ctx context.Context, task *Task, s *shaped) (outcome e
 	if !resumed {
 		task.first, task.parser = s, s.parser
 		record.PromptTokens, record.CutTokens = len(s.tokens), s.cut
+		record.Notes = s.job.Request.Rewrites
 	}
 	if r.shelf != nil {
 		r.shelf.cache.Refresh()
@@ -172,6 +173,7 @@ func (r *Runner) finish(ctx context.Context, task *Task, outcome engine.Outcome)
 	if task.parser != nil {
 		task.send(task.parser.Close())
 	}
+	task.reportDroppedTurns()
 	if task.toolCalls && result.Finish == infer.FinishStop {
 		result.Finish = infer.FinishToolCalls
 	}

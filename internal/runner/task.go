@@ -28,13 +28,14 @@ type Task struct {
 	text   strings.Builder // the answer so far, before parsing
 	// structured is true once the engine's own parser has found reasoning or a
 	// tool call. The text that it took them from is lost to us.
-	structured bool
-	toolCalls  bool
-	emitted    bool
-	loop       loopDetector
-	lastToken  time.Time
-	retries    int           // the record's, at the last token
-	together   time.Duration // the answer's time, times the answers being generated
+	structured   bool
+	toolCalls    bool
+	emitted      bool
+	droppedTurns int // that the client has yet to be told of
+	loop         loopDetector
+	lastToken    time.Time
+	retries      int           // the record's, at the last token
+	together     time.Duration // the answer's time, times the answers being generated
 }
 
 // CanRetry reports whether running the task again gives the client a whole answer.
@@ -79,6 +80,14 @@ func (t *Task) send(event infer.Event) {
 		top := event.Logprobs[i].Top // the engine gives none unless asked for at least one
 		event.Logprobs[i].Top = top[:min(len(top), t.Request.TopLogprobs)]
 	}
+	t.reportDroppedTurns()
 	t.emitted, t.toolCalls = true, t.toolCalls || len(event.ToolCalls) > 0
 	t.Emit(event)
+}
+
+func (t *Task) reportDroppedTurns() {
+	if t.droppedTurns > 0 {
+		t.Emit(infer.Event{DroppedTurns: t.droppedTurns})
+		t.droppedTurns = 0
+	}
 }

@@ -12,7 +12,12 @@ import (
 
 // Tokenize turns text into the model's tokens.
 func (r *Runner) Tokenize(ctx context.Context, text string, addSpecial bool) ([]int32, error) {
-	return inLine(ctx, r.lookups, new(time.Duration), func() ([]int32, error) { return r.tokenize(ctx, text, addSpecial) })
+	return inLine(ctx, r.lookups, new(time.Duration), func() ([]int32, error) {
+		if err := r.checkTokenizable(ctx, text); err != nil {
+			return nil, err
+		}
+		return r.tokenize(ctx, text, addSpecial)
+	})
 }
 
 // Detokenize turns tokens into text.
@@ -76,16 +81,12 @@ func (r *Runner) inVocabulary(field string, tokens []int32) error {
 func (r *Runner) PromptTokens(ctx context.Context, task *Task) ([]int32, error) {
 	if r.slotted == nil {
 		// Its template is not ours to see, so this leaves out the markers.
-		var text strings.Builder
-		if task.Request.Completion != nil {
-			text.WriteString(task.Request.Completion.Text)
-		}
-		for _, message := range task.Request.Messages {
-			text.WriteString(message.Content + "\n")
-		}
-		return r.Tokenize(ctx, text.String(), true)
+		return r.Tokenize(ctx, strings.Join(promptTexts(task.Request), "\n"), true)
 	}
 	s, err := inLine(ctx, r.lookups, &task.Record.Queue, func() (*shaped, error) {
+		if err := r.checkTokenizable(ctx, promptTexts(task.Request)...); err != nil {
+			return nil, err
+		}
 		return r.shape(ctx, task.Model, task.Request, task.Request.Messages)
 	})
 	if err != nil {

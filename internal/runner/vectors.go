@@ -1,11 +1,14 @@
 package runner
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/timing"
 )
@@ -17,23 +20,16 @@ const (
 )
 
 // Embed returns a vector for each input.
-func (r *Runner) Embed(ctx context.Context, req *infer.EmbedRequest, record *timing.Record) ([][]float32, error) {
-	record.Setup, record.PromptTokens, record.CutTokens = r.info.Setup, 0, 0
-	inputs := slices.Clone(req.Inputs)
-	for i, input := range inputs {
-		if err := r.inVocabulary("input", input.Tokens); err != nil {
-			return nil, err
-		}
-		tokens, cut, err := r.within(ctx, input, 1, req.Truncate)
-		if err != nil {
-			return nil, err
-		}
-		if cut > 0 {
-			inputs[i], record.CutTokens = infer.Completion{Tokens: tokens}, record.CutTokens+cut
-		}
+func (r *Runner) Embed(ctx context.Context, model catalog.Model, req *infer.EmbedRequest, record *timing.Record) ([][]float32, error) {
+	limit := r.MaxWindow
+	if asked := cmp.Or(req.ContextLimit, *cmp.Or(model.Options.ContextLimit, new(0))); asked > 0 {
+		limit = min(limit, asked)
 	}
-	size := func(input infer.Completion) int { return len(input.Text) + 4*len(input.Tokens) }
-	vectors, err := inBatches(ctx, r, record, inputs, size, r.Engine.Embed)
+	vectors, err := r.embed(ctx, model, req, limit, record)
+	// The engine keeps the last token of a causal model's window for an answer.
+	if err != nil && infer.AsError(err).Kind == infer.TooLong && req.Truncate && limit == r.MaxWindow {
+		vectors, err = r.embed(ctx, model, req, limit-1, record)
+	}
 	for i, vector := range vectors {
 		if req.Dimensions > 0 && req.Dimensions < len(vector) {
 			vectors[i] = vector[:req.Dimensions]
@@ -45,8 +41,29 @@ func (r *Runner) Embed(ctx context.Context, req *infer.EmbedRequest, record *tim
 	return vectors, err
 }
 
-// Rerank returns a score for each document. One that is too long loses its tail.
-func (r *Runner) Rerank(ctx context.Context, req *infer.RerankRequest, record *timing.Record) ([]float64, error) {
+func (r *Runner) embed(ctx context.Context, model catalog.Model, req *infer.EmbedRequest, limit int, record *timing.Record) ([][]float32, error) {
+	record.Setup, record.PromptTokens, record.CutTokens = r.info.Setup, 0, 0
+	inputs := slices.Clone(req.Inputs)
+	for i, input := range inputs {
+		tokens, cut, err := r.head(ctx, input.Text, limit, 0)
+		switch {
+		case err != nil:
+			return nil, err
+		case cut > 0 && !req.Truncate:
+			return nil, r.tooLong(model, fmt.Sprintf("input %d", i), limit+cut, limit)
+		case cut > 0 && len(tokens) == 0:
+			return nil, infer.Invalidf("num_ctx", "input exceeds maximum context length and cannot be truncated further: num_ctx %d leaves no room for text", limit)
+		case cut > 0:
+			inputs[i] = infer.Completion{Tokens: tokens}
+			record.CutTokens += cut
+		}
+	}
+	size := func(input infer.Completion) int { return len(input.Text) + 4*len(input.Tokens) }
+	return inBatches(ctx, r, record, inputs, size, r.Engine.Embed)
+}
+
+// Rerank returns a score for each document.
+func (r *Runner) Rerank(ctx context.Context, model catalog.Model, req *infer.RerankRequest, record *timing.Record) ([]float64, error) {
 	record.Setup, record.PromptTokens, record.CutTokens = r.info.Setup, 0, 0
 	documents := slices.Clone(req.Documents)
 	if r.slotted != nil {
@@ -56,16 +73,20 @@ func (r *Runner) Rerank(ctx context.Context, req *infer.RerankRequest, record *t
 		}
 		taken := len(query) + min(r.MaxWindow/16, 128) // with what the model puts around a pair
 		if taken+2 >= r.MaxWindow {
-			return nil, r.tooLong(taken, r.MaxWindow)
+			return nil, r.tooLong(model, "the query", taken, r.MaxWindow)
 		}
 		for i, document := range documents {
-			tokens, cut, err := r.within(ctx, infer.Completion{Text: document}, taken, true)
+			tokens, cut, err := r.head(ctx, document, r.MaxWindow-taken, taken)
+			if err == nil && cut > 0 && !req.Truncate {
+				err = r.tooLong(model, fmt.Sprintf("document %d with the query", i), r.MaxWindow+cut, r.MaxWindow)
+			}
 			if err == nil && cut > 0 {
 				documents[i], err = r.Detokenize(ctx, tokens[1:len(tokens)-1])
 			}
-			if record.CutTokens += cut; err != nil {
+			if err != nil {
 				return nil, err
 			}
+			record.CutTokens += cut
 		}
 	}
 	size := func(document string) int { return len(req.Query) + len(document) }
@@ -74,28 +95,37 @@ func (r *Runner) Rerank(ctx context.Context, req *infer.RerankRequest, record *t
 	})
 }
 
-// within checks that an input fits in what taken leaves of the window. Where it
-// was cut, it returns the tokens to send and how many were dropped.
-func (r *Runner) within(ctx context.Context, input infer.Completion, taken int, mayCut bool) (tokens []int32, cut int, err error) {
-	const specials = 8
-	tokens = input.Tokens
-	if r.slotted == nil || len(input.Text)+len(tokens)+specials+taken <= r.info.Window {
+// head checks an input against a limit, and has the window grow for it and
+// beside more tokens. Of one that is too long, it returns the tokens that fit,
+// or none if no text does, and how many are left out.
+func (r *Runner) head(ctx context.Context, text string, limit, beside int) (tokens []int32, cut int, err error) {
+	const mostSpecial = 8
+	if r.slotted == nil || len(text)+mostSpecial <= min(limit, r.info.Window-beside) {
 		return nil, 0, nil // no token is shorter than a byte
 	}
-	if tokens == nil {
-		if tokens, err = r.Tokenize(ctx, input.Text, true); err != nil {
-			return nil, 0, err
-		}
+	over, err := r.findExcess(ctx, limit, text)
+	if err != nil {
+		return nil, 0, err
 	}
-	most := r.MaxWindow - taken
-	if cut = max(len(tokens)-most, 0); cut > 0 {
-		if !mayCut {
-			return nil, 0, r.tooLong(len(tokens), r.MaxWindow)
-		}
-		// The last token closes the input, and some models pool on it.
-		tokens = append(tokens[:most-1:most-1], tokens[len(tokens)-1])
+	if over.tokens > 0 {
+		text = text[:over.enough]
 	}
-	return tokens, cut, r.grow(len(tokens) + taken)
+	if tokens, err = r.Tokenize(ctx, text, true); err != nil {
+		return nil, 0, err
+	}
+	if len(tokens) <= limit {
+		return nil, 0, r.grow(len(tokens) + beside + 1)
+	}
+	cut = max(len(tokens), over.tokens) - limit
+	special, err := r.Tokenize(ctx, "", true)
+	if err != nil || limit <= len(special) {
+		return nil, cut, err
+	}
+	// A token that closes the input stays, since some models pool on it.
+	if last := tokens[len(tokens)-1]; len(special) > 0 && special[len(special)-1] == last {
+		tokens[limit-1] = last
+	}
+	return tokens[:limit], cut, r.grow(limit + beside + 1)
 }
 
 func inBatches[In, Out any](
