@@ -40,12 +40,17 @@ type loaded struct {
 	def   definition
 	path  string
 	info  fs.FileInfo
+	// replacedBy are files that would define the model instead, if they existed.
+	replacedBy []string
 }
 
 func (l loaded) current() bool {
 	// A file can go without its model: one that was found in the other store.
 	gone := func(path string) bool { return path != "" && !exists(path) }
 	if gone(l.model.Weights) || gone(l.model.Projector) || slices.ContainsFunc(l.model.Adapters, gone) {
+		return false
+	}
+	if slices.ContainsFunc(l.replacedBy, exists) {
 		return false
 	}
 	info, err := os.Stat(l.path)
@@ -124,13 +129,13 @@ func (c *Catalog) lookUp(name Name, ollamaPath string) (found loaded, ok bool, e
 	if isExternal {
 		return loaded{model: external}, true, nil
 	}
-	if ok && found.current() && (!found.model.InOllama || !exists(c.recordPath(name))) {
+	if ok && found.current() {
 		return found, true, nil
 	}
 
 	found, err = c.loadOwn(name)
 	if errors.Is(err, errNoEntry) {
-		found, err = c.loadOllama(name, ollamaPath)
+		found, err = c.loadOllama(entry{name, ollamaPath})
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -14,8 +14,16 @@ type Manifest struct {
 	SchemaVersion int     `json:"schemaVersion"`
 	Config        Layer   `json:"config"`
 	Layers        []Layer `json:"layers"`
+	Runner        string  `json:"runner,omitempty"`
 
 	digest string
+}
+
+// ManifestConfig is what evenpace reads of a Manifest's Config file.
+type ManifestConfig struct {
+	Architecture string `json:"model_family"`
+	Renderer     string `json:"renderer"`
+	Parser       string `json:"parser"`
 }
 
 // Layer is one file of a Manifest.
@@ -24,14 +32,16 @@ type Layer struct {
 	Digest    string `json:"digest"`
 	Size      int64  `json:"size"`
 	// From is the model that the layer was inherited from or, for weights that
-	// were imported, their path on the machine where that was done.
+	// were imported, their file's name or path where that was done.
 	From string `json:"from"`
 }
 
 // parent returns the model that a layer was inherited from.
 func (l Layer) parent() (Name, bool) {
 	name, err := ParseName(l.From)
-	return name, err == nil && CheckDigest(l.From) != nil
+	// Ollama records a model with its tag, which tells it from a file's name.
+	tagged := strings.Contains(l.From, ":")
+	return name, err == nil && tagged && CheckDigest(l.From) != nil
 }
 
 func (l Layer) kind() string { return strings.TrimPrefix(l.MediaType, "application/vnd.ollama.image.") }
@@ -66,10 +76,10 @@ func ParseManifest(data []byte) (Manifest, error) {
 	}
 	m.Layers = useful
 	switch {
-	case kinds["tensor"]:
-		return Manifest{}, infer.Errorf(infer.Unsupported, "its weights are for MLX, which llama.cpp cannot load: get a GGUF build of it")
+	case kinds["tensor"] || runnerName(m.Runner) == runnerMLX:
+		return Manifest{}, errMLX
 	case !kinds["model"]:
-		return Manifest{}, infer.Errorf(infer.Unsupported, "it has no weights, as with Ollama's cloud models, and evenpace runs only local ones")
+		return Manifest{}, infer.Errorf(infer.Unsupported, "it has no weights, as with Ollama's cloud models, and evenpace runs only local ones: %s", getGGUF)
 	case m.Config.Size > maxText:
 		return Manifest{}, fmt.Errorf("its configuration is too large: %d bytes", m.Config.Size)
 	}
@@ -88,6 +98,12 @@ func (m Manifest) Files() []Layer {
 	}
 	return append(m.Layers[:len(m.Layers):len(m.Layers)], m.Config)
 }
+
+// ForStockEngine reports whether Ollama labels the build as standard GGUF.
+func (m Manifest) ForStockEngine() bool { return runnerName(m.Runner) == runnerStock }
+
+// Weights returns the GGUF file, or its first shard.
+func (m Manifest) Weights() Layer { return m.layer("model") }
 
 func (m Manifest) layer(kind string) Layer {
 	for _, layer := range m.Layers {
@@ -138,11 +154,12 @@ func (c *Catalog) define(m Manifest) (definition, error) {
 		}
 	}
 	if m.Config.Digest != "" {
-		var config struct{ Renderer string }
+		var config ManifestConfig
 		if err := c.readJSON(m.Config, &config); err != nil {
 			return definition{}, err
 		}
 		d.Renderer = config.Renderer
+		d.Parser = config.Parser
 	}
 	return d, nil
 }

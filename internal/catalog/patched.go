@@ -12,29 +12,46 @@ import (
 // ollamaArchitectures are names that only Ollama's converter writes.
 var ollamaArchitectures = []string{"gptoss", "qwen25vl", "deepseekocr", "glmocr", "glm4moelite", "olmo3", "nemotron_h_omni"}
 
+func ollamaArchitectureSign(architecture string) string {
+	if slices.Contains(ollamaArchitectures, architecture) {
+		return fmt.Sprintf("names its architecture %q, as only Ollama does", architecture)
+	}
+	return ""
+}
+
 // ollamaSign returns what marks a file as one that Ollama patches llama.cpp to
 // load, or "".
 func ollamaSign(g ggufFile) string {
 	architecture := g.text("general.architecture")
-	if slices.Contains(ollamaArchitectures, architecture) {
-		return fmt.Sprintf("names its architecture %q, as only Ollama does", architecture)
+	if sign := ollamaArchitectureSign(architecture); sign != "" {
+		return sign
 	}
-	if slices.ContainsFunc([]string{"v.", "mm.", "a.", "mtp."}, g.hasTensor) {
+	if slices.ContainsFunc([]string{"v.", "mm.", "a.", "mtp.", "model.vision_tower."}, g.hasTensor) {
 		return "has vision, audio or draft tensors among the model's own"
 	}
+	hasAny := func(keys ...string) bool { return slices.ContainsFunc(keys, g.has) }
 	var differs bool
 	switch architecture {
 	case "gemma3":
-		differs = g.has("*.rope.local.freq_base") || g.has("*.rope.global.freq_base") || g.has("*.mm.tokens_per_image") ||
-			g.has("*.pooling_type") || !g.has("*.attention.layer_norm_rms_epsilon") || hasSpareTokens(g)
+		differs = hasAny("*.rope.local.freq_base", "*.rope.global.freq_base", "*.mm.tokens_per_image", "*.pooling_type") ||
+			!g.has("*.attention.layer_norm_rms_epsilon") || hasSpareTokens(g)
 	case "gemma3n":
 		differs = hasSpareTokens(g)
+	case "gemma4":
+		differs = g.text("tokenizer.ggml.model") == "llama"
+	case "mistral3":
+		differs = hasAny("*.rope.scaling.beta_fast", "*.rope.scaling.mscale_all_dim", "*.rope.scaling_beta")
 	case "qwen3next", "qwen35", "qwen35moe":
-		_, differs = g.TensorInfos.Get("blk.0.ssm_dt")
+		_, oldName := g.TensorInfos.Get("blk.0.ssm_dt")
+		differs = oldName || hasAny("*.vision.block_count", "*.image_token_id", "*.ssm.v_head_reordered", "*.rope.mrope_interleaved")
+	case "qwen3vl", "qwen3vlmoe":
+		differs = !g.has("*.rope.dimension_sections")
+	case "nemotron_h_moe":
+		differs = g.hasTensor("blk.0.ffn_latent_in") || g.hasTensor("blk.1.ffn_latent_in")
 	case "lfm2":
 		differs = g.hasTensor("output_norm.") && !g.hasTensor("token_embd_norm.")
 	case "laguna":
-		differs = g.hasTensor("blk.0.attn_g.")
+		differs = g.hasTensor("blk.0.attn_g.") || hasAny("*.rope.swa.dimension_count", "*.rope.swa.freq_base")
 	case "bert": // snowflake-arctic-embed2
 		charsmap, ok := g.get("tokenizer.ggml.precompiled_charsmap")
 		differs = ok && charsmap.ValueType == parser.GGUFMetadataValueTypeArray &&
@@ -78,7 +95,7 @@ func needsOllamaEngine(w weights, m Model) string {
 		example = "hf.co/ggml-org/" + repository
 	}
 	return fmt.Sprintf("only Ollama's patched llama.cpp loads this file, which %s; "+
-		"keep Ollama installed, or get a standard GGUF build of the model, as in `evenpace pull %s`", sign, example)
+		"have a recent Ollama installed, or get a standard GGUF build of the model, as in `evenpace pull %s`", sign, example)
 }
 
 // overrides mends the tokenizer metadata of early Llama 3 files.

@@ -66,7 +66,7 @@ func (c *Catalog) initStore() error {
 		_ = c.makeFolders()
 		return nil
 	}
-	if c.dir == c.ollama || exists(filepath.Join(c.dir, "manifests")) {
+	if c.dir == c.ollama || exists(filepath.Join(c.dir, ollamaOldTree)) || exists(filepath.Join(c.dir, ollamaNewTree)) {
 		return fmt.Errorf("%s is an Ollama store, which evenpace never writes to: set EVENPACE_HOME to another folder", c.dir)
 	}
 	if err := c.makeFolders(); err != nil {

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -37,11 +38,11 @@ func Load(flags map[string]string) (Settings, error) {
 		var v value
 		if text, ok := flags[key.Name]; ok {
 			v = value{text: text, source: "--" + key.Flag()}
-		} else if text := getenv(key.Variable()); text != "" {
+		} else if text := Getenv(key.Variable()); text != "" {
 			v = value{text: text, source: key.Variable()}
 		} else if isInFile {
 			v = inFile
-		} else if text := getenv(key.Ollama); text != "" {
+		} else if text := Getenv(key.Ollama); text != "" {
 			v = value{text: text, source: key.Ollama}
 		} else {
 			continue
@@ -75,11 +76,6 @@ func (k Key) apply(s *Settings, v value) (err error) {
 	return nil
 }
 
-// getenv drops the quotes that unit files, Compose files and cmd.exe leave in.
-func getenv(name string) string {
-	return strings.TrimSpace(strings.Trim(strings.TrimSpace(os.Getenv(name)), `"'`))
-}
-
 // absolute expands a leading ~, which no shell has seen in a file or a unit.
 func absolute(path, dir string) (string, error) {
 	if rest, ok := strings.CutPrefix(path, "~"); ok && (rest == "" || os.IsPathSeparator(rest[0])) {
@@ -93,7 +89,7 @@ func absolute(path, dir string) (string, error) {
 }
 
 func findHome() (string, error) {
-	home := getenv("EVENPACE_HOME")
+	home := Getenv("EVENPACE_HOME")
 	if home == "" {
 		home = "~/.evenpace"
 	}
@@ -112,7 +108,8 @@ func findHome() (string, error) {
 func findOllamaStore() string {
 	const service = "/usr/share/ollama/.ollama/models"
 	hasModels := func(store string) bool {
-		entries, _ := os.ReadDir(filepath.Join(store, "manifests"))
+		// Ollama 0.40 keeps its names in manifests-v2.
+		entries, _ := fs.Glob(os.DirFS(store), "manifests*/*")
 		return len(entries) > 0
 	}
 	own, err := absolute("~/.ollama/models", "")
