@@ -17,6 +17,10 @@ var (
 	shardPattern = regexp.MustCompile(`(?i)^(.*)-(\d{5})-of-(\d{5})(\.gguf)$`)
 	quantPattern = regexp.MustCompile(`(?i)(?:^|[-._/])((?:[IT]?Q|BF|FP?|MXFP)(\d+)(?:_[A-Z0-9]+)*)(?:[-./]|$)`)
 
+	// A draft head guesses the next tokens for the model that it comes with.
+	draftPattern      = regexp.MustCompile(`^(mtp|eagle3|dflash|dspark)[-._]`)
+	maybeDraftPattern = regexp.MustCompile(`(?i)(^|[-._/])(mtp|nextn|eagle-?\d?|dflash|dspark|medusa|draft(er)?|assistant)[-._/]`)
+
 	// preferredQuants are tried in turn for a name without a tag.
 	preferredQuants = []string{"Q4_K_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q8_0"}
 )
@@ -27,18 +31,43 @@ func baseName(f file) string { return strings.ToLower(path.Base(f.path)) }
 
 func isProjector(f file) bool { return isGGUF(f.path) && strings.Contains(baseName(f), "mmproj") }
 
+// isDraftHead knows a draft head by its name, where that leaves no doubt.
+func isDraftHead(f file) bool { return isGGUF(f.path) && draftPattern.MatchString(baseName(f)) }
+
+// isMatrix tells an importance matrix from a model that was made with one, and
+// says so beside its quantization.
+func isMatrix(f file) bool {
+	return strings.Contains(baseName(f), "imatrix") && !quantPattern.MatchString(baseName(f))
+}
+
 // ggufModels returns one file for each model: the first, where it has shards.
 func ggufModels(files []file) (models []file) {
+	var mostWeights int64
 	for _, f := range files {
 		shard := shardPattern.FindStringSubmatch(f.path)
-		name := baseName(f)
-		// An importance matrix is no model, though one made with it may say so beside its quantization.
-		matrix := strings.Contains(name, "imatrix") && !quantPattern.MatchString(name)
-		if isGGUF(name) && !isProjector(f) && !matrix && !strings.HasPrefix(name, "mtp-") && (shard == nil || shard[2] == "00001") {
-			models = append(models, f)
+		laterShard := shard != nil && shard[2] != "00001"
+		if !isGGUF(f.path) || laterShard || isProjector(f) || isMatrix(f) || isDraftHead(f) {
+			continue
 		}
+		models = append(models, f)
+		mostWeights = max(mostWeights, countWeights(files, f))
 	}
-	return models
+	// Whole models that include their draft layers are named as the layers alone
+	// are. Those have a small part of the weights.
+	return slices.DeleteFunc(models, func(f file) bool {
+		return maybeDraftPattern.MatchString(f.path) && countWeights(files, f) < mostWeights/4
+	})
+}
+
+// countWeights estimates a model's parameters from its size and quantization.
+func countWeights(files []file, model file) int64 {
+	shards, _ := withShards(files, model)
+	var size int64
+	for _, shard := range shards {
+		size += shard.size
+	}
+	_, bits := quantOf(model)
+	return size * 8 / int64(cmp.Or(bits, 16))
 }
 
 // chooseModel finds the model for a tag: a quantization, or a file's name. A

@@ -13,49 +13,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/evenpace/evenpace/internal/download"
 	"github.com/evenpace/evenpace/internal/infer"
 )
-
-// hubSettings are the variables that Hugging Face's own clients follow.
-type hubSettings struct {
-	endpoint string
-	token    string
-	offline  bool
-	timeout  time.Duration
-	caches   []string
-}
-
-func hubFromEnvironment() hubSettings {
-	user, _ := os.UserHomeDir()
-	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(user, ".cache")), "huggingface"))
-	token := os.Getenv("HF_TOKEN")
-	if token == "" {
-		saved, _ := os.ReadFile(filepath.Join(home, "token"))
-		token = string(saved)
-	}
-	seconds, _ := strconv.ParseInt(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT"), 10, 32)
-	caches := []string{os.Getenv("LLAMA_CACHE"), os.Getenv("HF_HUB_CACHE"), filepath.Join(home, "hub")}
-	return hubSettings{
-		endpoint: strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
-		token:    strings.TrimSpace(token),
-		offline:  slices.Contains([]string{"1", "on", "yes", "true"}, strings.ToLower(os.Getenv("HF_HUB_OFFLINE"))),
-		timeout:  time.Duration(seconds) * time.Second,
-		caches:   slices.DeleteFunc(caches, func(dir string) bool { return dir == "" }),
-	}
-}
-
-// cached returns a repository's folder in each cache.
-func (h hubSettings) cached(id string) (dirs []string) {
-	for _, cache := range h.caches {
-		dirs = append(dirs, filepath.Join(cache, "models--"+strings.ReplaceAll(id, "/", "--")))
-	}
-	return dirs
-}
 
 // repository is the main branch of a model on Hugging Face, at one commit.
 type repository struct {
@@ -75,6 +37,9 @@ func (r repository) file(path string) (file, bool) {
 // openRepository lists a repository. Where the hub is out of reach, a copy in
 // its cache stands in.
 func (j *job) openRepository(ctx context.Context, id string) (repository, error) {
+	if j.hub.err != nil {
+		return repository{}, infer.Errorf(infer.Invalid, "%v", j.hub.err)
+	}
 	r := repository{id: id, origin: download.Origin{
 		Say:     j.say,
 		Header:  http.Header{},
@@ -211,7 +176,8 @@ func (h hubSettings) refusal(id string, response *http.Response, body []byte) er
 		return unavailablef(infer.Invalid, "Hugging Face rejects the token: set HF_TOKEN to a valid one, or remove it")
 	case status == http.StatusNotFound || status == http.StatusUnauthorized:
 		return unavailablef(infer.NotFound,
-			"model 'hf.co/%s' not found on Hugging Face: check its name; a private one needs HF_TOKEN set to a token that can read it", id)
+			"model 'hf.co/%s' not found on Hugging Face: check its name; a private one needs HF_TOKEN set to a token that can read it%s",
+			id, h.withheldNote())
 	}
 	reason := cmp.Or(response.Header.Get("X-Error-Message"), strings.TrimSpace(string(body)))
 	return unavailablef(infer.Internal, "%s refuses %s with %s: %.200q", response.Request.URL.Host, id, response.Status, reason)
@@ -222,5 +188,5 @@ func (h hubSettings) gated(id string) error {
 	if h.token != "" {
 		next = "signed in as the owner of your token, which must be allowed to read gated repositories"
 	}
-	return unavailablef(infer.Invalid, "hf.co/%s is gated: accept its terms at https://huggingface.co/%s, %s", id, id, next)
+	return unavailablef(infer.Invalid, "hf.co/%s is gated: accept its terms at https://huggingface.co/%s, %s%s", id, id, next, h.withheldNote())
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/convert"
+	"github.com/evenpace/evenpace/internal/download"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -29,7 +30,7 @@ func (j *job) pullFromHub(ctx context.Context, name catalog.Name) (catalog.Model
 	var spec catalog.Spec
 	switch model, found := chooseModel(models, name.Tag); {
 	case found:
-		spec, err = j.fetchGGUF(ctx, r, model)
+		spec, err = j.fetchGGUF(ctx, name, r, model)
 	case len(models) > 0 && (!hasSafetensors(r.files) || checkQuant(quant) != nil):
 		err = infer.Errorf(infer.NotFound, "model '%s' not found: the repository's tags are %s", name, tagsOf(models))
 	case hasSafetensors(r.files):
@@ -40,6 +41,9 @@ func (j *job) pullFromHub(ctx context.Context, name catalog.Name) (catalog.Model
 		}
 		spec.Files, err = j.fetchAndConvert(ctx, r, files, quant)
 		spec.Source = source
+	case slices.ContainsFunc(r.files, isDraftHead):
+		err = infer.Errorf(infer.Unsupported,
+			"hf.co/%s has only draft heads, which speed up another model and cannot answer alone: pull that model instead", r.id)
 	default:
 		err = infer.Errorf(infer.Unsupported, "hf.co/%s has neither GGUF nor safetensors weights\nGGUF builds of it: %s", r.id, ggufSearch(r.id))
 	}
@@ -67,9 +71,12 @@ func fingerprint(files []file, quant string) string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-func (j *job) fetchGGUF(ctx context.Context, r repository, model file) (catalog.Spec, error) {
+func (j *job) fetchGGUF(ctx context.Context, name catalog.Name, r repository, model file) (catalog.Spec, error) {
 	files, err := withCompanions(r.files, model)
 	if err != nil {
+		return catalog.Spec{}, err
+	}
+	if _, err := j.checkHeader(ctx, name, r.origin, model); err != nil {
 		return catalog.Spec{}, err
 	}
 	digests, err := j.fetchAll(ctx, r.origin, files, 0)
@@ -116,7 +123,12 @@ func (j *job) readFile(ctx context.Context, r repository, f file) ([]byte, error
 	if f.size > maxSmallFile {
 		return nil, fmt.Errorf("%s in hf.co/%s is too large: %d bytes", f.path, r.id, f.size)
 	}
-	digest, err := j.fetch(ctx, r.origin, f)
+	return j.fetchContent(ctx, r.origin, f)
+}
+
+// fetchContent returns what a file holds, which no model will need as a file.
+func (j *job) fetchContent(ctx context.Context, from download.Origin, f file) ([]byte, error) {
+	digest, err := j.fetch(ctx, from, f)
 	if err != nil {
 		return nil, err
 	}

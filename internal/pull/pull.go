@@ -18,6 +18,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/download"
+	"github.com/evenpace/evenpace/internal/engine/install"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -53,8 +54,9 @@ type Puller struct {
 	hub     hubSettings
 	client  *download.Client
 
-	eventGap  time.Duration // between two reports on one file
-	freeSpace func(dir string) (uint64, error)
+	eventGap        time.Duration // between two reports on one file
+	freeSpace       func(dir string) (uint64, error)
+	hasOllamaEngine func() bool
 }
 
 // New returns a Puller that follows the HF_* and proxy variables as they are now.
@@ -64,7 +66,8 @@ func New(c *catalog.Catalog) *Puller {
 	client.StallLimit = max(client.StallLimit, hub.timeout)
 	return &Puller{
 		catalog: c, hub: hub, client: client,
-		eventGap: 100 * time.Millisecond,
+		eventGap:        100 * time.Millisecond,
+		hasOllamaEngine: install.HasOllama,
 		freeSpace: func(dir string) (uint64, error) {
 			usage, err := disk.Usage(dir)
 			if err != nil {
@@ -110,6 +113,8 @@ type job struct {
 	spent []string
 	// fetched holds the digests of the files that are done, by their sums.
 	fetched map[string]string
+	// warnedOf is the model that was last said to need Ollama's engine.
+	warnedOf string
 }
 
 func (p *Puller) run(ctx context.Context, progress func(Event), work func(*job) (catalog.Model, error)) (catalog.Model, error) {
@@ -131,9 +136,7 @@ func (p *Puller) run(ctx context.Context, progress func(Event), work func(*job) 
 	} else if err != nil {
 		return catalog.Model{}, explainFullDisk(err)
 	}
-	if model.NeedsOllamaEngine != "" {
-		j.say("warning: " + model.NeedsOllamaEngine)
-	}
+	j.warnOfEngine(model.Name, model.NeedsOllamaEngine)
 	j.say(Success)
 	return model, nil
 }

@@ -2,6 +2,8 @@ package pull
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -11,29 +13,39 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
-// pullFromRegistry speaks the protocol of Ollama's registry, always over HTTPS.
+// registry is one model at a server that speaks the protocol of Ollama's
+// registry, always over HTTPS.
+type registry struct {
+	name   catalog.Name
+	origin download.Origin
+}
+
+func (r registry) address(kind, id string) string {
+	return fmt.Sprintf("https://%s/v2/%s/%s/%s/%s", r.name.Host, r.name.Namespace, r.name.Model, kind, id)
+}
+
+func (r registry) file(layer catalog.Layer) file {
+	sum := strings.ToLower(layer.Digest[len("sha256:"):])
+	return file{size: layer.Size, sum: sum, url: r.address("blobs", "sha256:"+sum)}
+}
+
 func (j *job) pullFromRegistry(ctx context.Context, name catalog.Name) (catalog.Model, error) {
-	base := fmt.Sprintf("https://%s/v2/%s/%s", name.Host, name.Namespace, name.Model)
-	registry := download.Origin{
+	r := registry{name: name, origin: download.Origin{
 		Say:     j.say,
-		Header:  http.Header{"Accept": {"application/vnd.docker.distribution.manifest.v2+json"}},
 		Refused: func(response *http.Response, _ []byte) error { return registryRefusal(name, response) },
-	}
-	data, _, err := j.document(ctx, registry, base+"/manifests/"+name.Tag)
+	}}
+	manifest, err := j.fetchManifest(ctx, r)
 	if err != nil {
 		return catalog.Model{}, err
 	}
-	manifest, err := catalog.ParseManifest(data)
-	if err != nil {
-		return catalog.Model{}, infer.Errorf(infer.AsError(err).Kind, "model '%s' cannot be used: %v", name, err)
+	if err := j.checkManifest(ctx, r, manifest); err != nil {
+		return catalog.Model{}, err
 	}
 	var files []file
 	for _, layer := range manifest.Files() {
-		sum := strings.ToLower(layer.Digest[len("sha256:"):])
-		files = append(files, file{size: layer.Size, sum: sum, url: base + "/blobs/sha256:" + sum})
+		files = append(files, r.file(layer))
 	}
-	registry.Header = nil
-	digests, err := j.fetchAll(ctx, registry, files, 0)
+	digests, err := j.fetchAll(ctx, r.origin, files, 0)
 	if err != nil {
 		return catalog.Model{}, err
 	}
@@ -42,6 +54,49 @@ func (j *job) pullFromRegistry(ctx context.Context, name catalog.Name) (catalog.
 	j.say("verifying sha256 digest")
 	j.say("writing manifest")
 	return j.catalog.Import(name.String(), manifest)
+}
+
+func (j *job) fetchManifest(ctx context.Context, r registry) (catalog.Manifest, error) {
+	accepting := r.origin
+	accepting.Header = http.Header{"Accept": {catalog.ManifestListType + ", " + catalog.ManifestType}}
+	data, _, err := j.document(ctx, accepting, r.address("manifests", r.name.Tag))
+	if err != nil {
+		return catalog.Manifest{}, err
+	}
+	manifest, err := catalog.ChooseManifest(data, func(digest string) ([]byte, error) {
+		build, _, err := j.document(ctx, r.origin, r.address("blobs", digest))
+		return build, err
+	})
+	if err != nil && !errors.Is(err, ErrUnavailable) {
+		err = infer.Errorf(infer.AsError(err).Kind, "model '%s' cannot be used: %v", r.name, err)
+	}
+	return manifest, err
+}
+
+// checkManifest says, before the weights are downloaded, what would go wrong with them.
+func (j *job) checkManifest(ctx context.Context, r registry, manifest catalog.Manifest) error {
+	var config catalog.ManifestConfig
+	if manifest.Config.Digest != "" {
+		data, err := j.fetchContent(ctx, r.origin, r.file(manifest.Config))
+		if err != nil {
+			return err
+		}
+		if err := json.Unmarshal(data, &config); err != nil {
+			return fmt.Errorf("model '%s' cannot be used: its configuration is malformed: %w", r.name, err)
+		}
+	}
+	// A build that Ollama converted for stock llama.cpp may keep its old family.
+	if !manifest.ForStockEngine() {
+		if err := j.judge(r.name, catalog.PreviewArchitecture(config.Architecture)); err != nil {
+			return err
+		}
+	}
+	preview, err := j.checkHeader(ctx, r.name, r.origin, r.file(manifest.Weights()))
+	if err == nil && preview != nil && !preview.HasJinja && config.Renderer != "" {
+		j.say(fmt.Sprintf("warning: Ollama renders this model's chats with code of its own (%.40q), and the file has no chat template: "+
+			"to chat with it, give it a Jinja TEMPLATE in a Modelfile, or pull a GGUF build from hf.co instead", config.Renderer))
+	}
+	return err
 }
 
 func registryRefusal(name catalog.Name, response *http.Response) error {

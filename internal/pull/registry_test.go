@@ -32,7 +32,7 @@ func TestPullFromRegistry(t *testing.T) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v2/library/m/manifests/{tag}", func(w http.ResponseWriter, r *http.Request) {
 		manifest, ok := manifests[r.PathValue("tag")]
-		if !ok || r.Header.Get("Accept") != "application/vnd.docker.distribution.manifest.v2+json" {
+		if !ok || !strings.Contains(r.Header.Get("Accept"), "application/vnd.docker.distribution.manifest.v2+json") {
 			w.WriteHeader(http.StatusNotFound)
 		}
 		fmt.Fprint(w, manifest)
@@ -51,10 +51,10 @@ func TestPullFromRegistry(t *testing.T) {
 	p.client.Transport = registry.Client().Transport
 
 	storage.setFault(func(n int, w http.ResponseWriter, r *http.Request, content []byte) bool {
-		if n == 0 {
+		if n == 1 { // The configuration comes first.
 			sendPart(w, r, content, 1000)
 		}
-		return n == 0
+		return n == 1
 	})
 	// Creating from a model that is not here pulls it.
 	must(p.Create(t.Context(), "child", catalog.Spec{From: host + "/library/m"}, "", nil))
@@ -63,7 +63,7 @@ func TestPullFromRegistry(t *testing.T) {
 	if m.Digest != sumOf([]byte(manifests["latest"])) || m.System != "Be brief." || !m.UseTemplate || m.Options.Stop[0] != "x" {
 		t.Errorf("got %+v", m)
 	}
-	if got := storage.headers("Range")[1]; got != "bytes=1000-" {
+	if got := storage.headers("Range")[2]; got != "bytes=1000-" {
 		t.Errorf("resumed with %q", got)
 	}
 	wantStored(t, home, 1)

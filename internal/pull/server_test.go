@@ -189,7 +189,7 @@ func newHub(t *testing.T, files map[string][]byte, token string) *storage {
 	})
 	hub := httptest.NewServer(mux)
 	t.Cleanup(hub.Close)
-	for _, name := range []string{"HF_TOKEN", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "LLAMA_CACHE"} {
+	for _, name := range []string{"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "LLAMA_CACHE"} {
 		t.Setenv(name, "")
 	}
 	t.Setenv("HF_HOME", t.TempDir())

@@ -16,13 +16,24 @@ import (
 // FindOllama returns the patched llama-server that recent versions of Ollama
 // install, which alone loads some of Ollama's files. Without it, the error is ErrNone.
 func FindOllama(ctx context.Context, settings config.Settings) (Build, error) {
+	path := ollamaEngine()
+	if path == "" {
+		return Build{}, fmt.Errorf("%w with Ollama", ErrNone)
+	}
+	return inspectOllama(ctx, settings.Home, path, thisMachine())
+}
+
+// HasOllama reports whether FindOllama has an engine to try, and runs nothing.
+func HasOllama() bool { return ollamaEngine() != "" }
+
+func ollamaEngine() string {
 	for _, dir := range ollamaDirs() {
 		path := filepath.Join(dir, serverName())
 		if _, err := os.Stat(path); err == nil {
-			return inspectOllama(ctx, settings.Home, path, thisMachine())
+			return path
 		}
 	}
-	return Build{}, fmt.Errorf("%w with Ollama", ErrNone)
+	return ""
 }
 
 // ollamaDirs lists where Ollama's packages put their engine.
