@@ -6,12 +6,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/parser"
+	"github.com/goccy/go-yaml/token"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -24,6 +26,7 @@ const fileVersion = 1
 // line, and its spelling: a key of 007 is not the number 7.
 type file struct {
 	path    string
+	lines   []string
 	anchors map[string]ast.Node
 	values  map[string]value
 	models  map[string]ExternalModel
@@ -66,7 +69,7 @@ func parseFile(path string, data []byte) (*file, error) {
 	if err != nil {
 		return nil, syntaxError(path, text, err)
 	}
-	f := &file{path: path, anchors: map[string]ast.Node{}, values: map[string]value{}}
+	f := &file{path: path, lines: strings.Split(text, "\n"), anchors: map[string]ast.Node{}, values: map[string]value{}}
 	var entries []entry
 	for _, doc := range tree.Docs {
 		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType || doc.Body.Type() == ast.CommentType {
@@ -102,6 +105,10 @@ func syntaxError(path, text string, err error) error {
 	line, hint := syntax.GetToken().Position.Line, ""
 	if lines := strings.Split(text, "\n"); line >= 1 && line <= len(lines) {
 		switch {
+		case strings.HasPrefix(lines[line-1], "```"):
+			hint = ": remove the lines of ``` that came with the example"
+		case strings.ContainsAny(lines[line-1], curlyQuotes):
+			hint = `: type straight quotes ("), not curly ones`
 		case strings.Contains(lines[line-1], "\t"):
 			hint = ": indent with spaces, not tabs"
 		case strings.Contains(lines[line-1], portPlaceholder):
@@ -127,6 +134,7 @@ func (f *file) setting(e entry) {
 		}
 		f.unknown(e, known)
 	case e.value == nil:
+		f.checkSecret(e)
 	default:
 		v := value{source: f.at(e.key) + ": " + e.name, dir: filepath.Dir(f.path)}
 		before := len(f.errs)
@@ -195,6 +203,9 @@ func (f *file) mapping(node ast.Node, what string) []entry {
 		if base, ok := value.(*ast.MappingNode); ok && pair.Key.IsMergeKey() && endsBefore(base, pair.Key) {
 			merged = append(merged, f.mapping(base, what)...)
 		} else {
+			if !isQuoted(pair.Key) {
+				f.checkTyped(pair.Key, "a key of "+what, pair.Key.GetToken().Value)
+			}
 			own = append(own, entry{name: pair.Key.GetToken().Value, key: pair.Key, value: value})
 		}
 	}
@@ -225,10 +236,37 @@ func (f *file) text(e entry) string {
 	case *ast.MappingNode, *ast.SequenceNode:
 		f.fail(e.key, "%s takes a single value", e.name)
 	default:
-		return n.GetToken().Value
+		text := n.GetToken().Value
+		if !isQuoted(n) {
+			f.checkTyped(e.key, e.name, text)
+		}
+		return text
 	}
 	return ""
 }
+
+// isQuoted is true for a scalar in straight quotes, which holds just what was meant.
+func isQuoted(node ast.Node) bool {
+	kind := node.GetToken().Type
+	return kind == token.SingleQuoteType || kind == token.DoubleQuoteType
+}
+
+func (f *file) checkTyped(node ast.Node, what, text string) {
+	if err := CheckTyped(text); err != nil {
+		f.fail(node, "%s: %v", what, err)
+	}
+}
+
+// checkSecret finds a key that YAML has taken for a comment, an anchor or a tag.
+// The server would otherwise run without it.
+func (f *file) checkSecret(e entry) {
+	position := e.key.GetToken().Position
+	if position.Line <= len(f.lines) && yamlSignAfterKey.MatchString(f.lines[position.Line-1]) {
+		f.fail(e.key, "%s: put straight quotes around a key that begins with #, & or !", e.name)
+	}
+}
+
+var yamlSignAfterKey = regexp.MustCompile(`api_key:\s+[#&!]\S`)
 
 func (f *file) list(name string, list *ast.SequenceNode) []string {
 	items := make([]string, len(list.Values))

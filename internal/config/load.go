@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 )
@@ -16,6 +17,8 @@ type value struct {
 	source string // begins the error, if the text is wrong
 	dir    string // what a relative path is relative to
 }
+
+func (v value) inFile() bool { return v.dir != "" }
 
 // Load reads and checks the settings. Each comes from the first of these that
 // gives it: flags (keyed by Key.Name), EVENPACE_*, config.yaml, the matching
@@ -59,12 +62,10 @@ func Load(flags map[string]string) (Settings, error) {
 	return s, nil
 }
 
-func (k Key) apply(s *Settings, v value) (err error) {
-	if k.Kind == "path" && v.text != "" {
-		v.text, err = absolute(v.text, v.dir)
-	}
+func (k Key) apply(s *Settings, v value) error {
+	text, err := k.clean(v)
 	if err == nil {
-		err = k.set(s, v.text)
+		err = k.set(s, text)
 	}
 	// Ollama takes a few bytes for a size, and what ran there must start here.
 	if v.source == k.Ollama && errors.Is(err, errNoUnit) {
@@ -75,6 +76,29 @@ func (k Key) apply(s *Settings, v value) (err error) {
 	}
 	return nil
 }
+
+// clean returns the text to parse, unless it was not typed as it was meant.
+func (k Key) clean(v value) (string, error) {
+	items := []string{v.text}
+	if k.Kind == "list" {
+		items = splitList(v.text)
+	}
+	for _, item := range items {
+		if err := CheckTyped(item); err != nil {
+			return "", err
+		}
+	}
+	if k.Kind == "list" && !v.inFile() && quotedList.MatchString(v.text) {
+		return "", errors.New("write a list here as items with commas between them, without brackets or quotes around each")
+	}
+	if k.Kind == "path" && v.text != "" {
+		return absolute(v.text, v.dir)
+	}
+	return v.text, nil
+}
+
+// quotedList matches a list in YAML's or JSON's form, which only the file takes.
+var quotedList = regexp.MustCompile(`^\[.*\]$|["']\s*,\s*["']`)
 
 // absolute expands a leading ~, which no shell has seen in a file or a unit.
 func absolute(path, dir string) (string, error) {
@@ -90,6 +114,9 @@ func absolute(path, dir string) (string, error) {
 
 func findHome() (string, error) {
 	home := Getenv("EVENPACE_HOME")
+	if err := CheckTyped(home); err != nil {
+		return "", fmt.Errorf("EVENPACE_HOME: %w", err)
+	}
 	if home == "" {
 		home = "~/.evenpace"
 	}

@@ -59,6 +59,9 @@ func (f *file) readModel(model entry) ExternalModel {
 			m.Model = f.text(e)
 		case "api_key":
 			m.APIKey = f.text(e)
+			if e.value == nil {
+				f.checkSecret(e)
+			}
 		case "memory":
 			m.Memory = f.size(e)
 		case "vram":

@@ -26,6 +26,9 @@ func CheckTyped(text string) error {
 		return errors.New(`curly quotes (“ ” or ‘ ’) would become part of the value: type straight ones (") or none`)
 	}
 	for _, r := range text {
+		if r == unicode.ReplacementChar {
+			return errors.New("the value holds a character that is not UTF-8: type it afresh, and save the file as UTF-8")
+		}
 		if isInvisible(r) {
 			return fmt.Errorf("the value holds an invisible character (%U), as pasted text may: type it afresh", r)
 		}
