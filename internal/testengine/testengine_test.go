@@ -3,6 +3,7 @@ package testengine
 import "testing"
 
 func TestTheEngineIsRealAndKnown(t *testing.T) {
+	Essential(t)
 	build := Build(t)
 	t.Logf("%s: %s, from %s, with %v", build.Path, build.ID, build.Source, build.CPUFeatures)
 	for _, flag := range []string{"-m", "--kv-unified", "--no-kv-unified", "--cache-ram", "-lv"} {
