@@ -80,6 +80,9 @@ func (f *Modelfile) readInstruction(text string, line int) (rest string, err err
 	if !slices.Contains(instructions, instruction) && !slices.Contains(ignoredInstructions, instruction) {
 		return "", fmt.Errorf(`%.40q is not one of %s; text of several lines goes between """ marks`, word, strings.Join(instructions, ", "))
 	}
+	if key == "stop" && unclearStop.MatchString(text) {
+		return "", errors.New(`PARAMETER stop takes one text, bare or in straight double quotes (or """), with no comment after it; repeat the line for more`)
+	}
 	value, rest, err := cutValue(text)
 	if err != nil {
 		return "", fmt.Errorf("%s %w", strings.TrimSpace(instruction+" "+key), err)
@@ -111,6 +114,10 @@ func (f *Modelfile) readInstruction(text string, line int) (rest string, err err
 	}
 	return rest, err
 }
+
+// unclearStop matches the start of a line that would make a stop text which no
+// answer has: one in single quotes, a list, or one with a comment.
+var unclearStop = regexp.MustCompile(`^[ \t]*(?:'.+'[ \t]*(?:\n|$)|\[ ?["'“]|"[^"\n]+"(?:,? +"|,"[^\n]+"| +#)|[^"\s#][^\n]* # )`)
 
 func isBlank(r rune) bool { return r != '\n' && unicode.IsSpace(r) }
 
@@ -160,7 +167,7 @@ func cutValue(text string) (value, rest string, err error) {
 
 // curlyQuoted matches a value in an editor's typographic quotes, or the first
 // line of one. Text that only begins with a quotation is a value like any other.
-var curlyQuoted = regexp.MustCompile(`^(?:[“”„‘’«].*[“”‘’»"]|[“”„«][^“”»]*|[“”"]{3}.*)$`)
+var curlyQuoted = regexp.MustCompile(`^(?:[“”„‘’«].*[“”‘’»"](?:\s+#.*)?|[“”„«][^“”»]*|[“”"]{3}.*)$`)
 
 var errCurly = errors.New(`has curly quotes, which would become part of its value: type straight ones ("), or put those around the curly ones to keep them`)
 
@@ -250,7 +257,7 @@ func (m Model) Modelfile() string {
 }
 
 func quoted(value string) string {
-	if bare, _, err := cutValue(value); err == nil && bare == value {
+	if bare, _, err := cutValue(value); err == nil && bare == value && !unclearStop.MatchString(value) {
 		return value
 	}
 	return `"""` + value + `"""`

@@ -71,6 +71,11 @@ func TestModelfileMistakes(t *testing.T) {
 		"FROM m\nMESSAGE robot beep":               "line 2: messages: the role",
 		"FROM m\nTEMPLATE {{ .Prompt":              "line 2: template is not a Go template",
 		"FROM m\nTEMPLATE ./chat.jinja":            "line 2: template \"./chat.jinja\" has no place for a prompt",
+		"FROM m\nPARAMETER stop “A” # end":         "line 2: PARAMETER stop takes one text",
+		"FROM m\nPARAMETER stop \"A\" # end":       "line 2: PARAMETER stop takes one text",
+		"FROM m\nPARAMETER stop 'A'":               "line 2: PARAMETER stop takes one text",
+		"FROM m\nPARAMETER stop \"A\", \"B\"":      "line 2: PARAMETER stop takes one text",
+		"FROM m\nPARAMETER stop [\"A\"]":           "line 2: PARAMETER stop takes one text",
 		"FROM “m”":                                 "line 1: FROM has curly quotes",
 		"FROM m\nPARAMETER stop “User:”":           "line 2: PARAMETER stop has curly quotes",
 		"FROM m\nPARAMETER stop ‘User:’":           "line 2: PARAMETER stop has curly quotes",
@@ -117,7 +122,7 @@ use_mmap                       false`
 func FuzzModelfile(f *testing.F) {
 	f.Add(sampleModelfile)
 	f.Add("FROM m\nSYSTEM \"\"\"\"quoted\"\"\"\"\nPARAMETER stop \"\n\"\nMESSAGE user \"\"")
-	f.Add("FROM m\nPARAMETER stop \"“a”\"")
+	f.Add("FROM m\nPARAMETER stop \"“a”\"\nPARAMETER stop \"'a'\"\nPARAMETER stop ### A:\nPARAMETER stop [INST]")
 	f.Fuzz(func(t *testing.T, text string) {
 		first, err := ParseModelfile([]byte(text))
 		if err != nil {
