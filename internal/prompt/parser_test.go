@@ -78,6 +78,14 @@ func TestAnswersAreSplit(t *testing.T) {
 	}
 }
 
+func TestCallsThatCouldNotBeReadAreNotAskedFor(t *testing.T) {
+	model := able(calling("", `<function=NAME>{{ range $k, $v := .Function.Arguments }}<parameter={{ $k }}>{{ $v }}</parameter>{{ end }}`))
+	if _, err := Render(model, &infer.Request{Messages: chat("user: ?"), Tools: offered}); err == nil || !strings.Contains(err.Error(), "not JSON") {
+		t.Errorf("got %v", err)
+	}
+	mustRender(t, model, &infer.Request{Messages: chat("user: ?")})
+}
+
 func TestTextStreamsAtOnce(t *testing.T) {
 	for _, text := range []string{"Hello", `{"town"`, "[1"} {
 		r := mustRender(t, able(chatML), &infer.Request{Tools: offered})

@@ -52,8 +52,8 @@ func checkTemplate(model catalog.Model, req *infer.Request) error {
 }
 
 func errNoTemplate(model catalog.Model, cause string) error {
-	return infer.Invalidf("model", "%s %s: pull a GGUF build that has one from hf.co, "+
-		"or give it its publisher's with `evenpace create NAME --from %[1]s --template chat_template.jinja`; "+
+	return infer.Invalidf("model", "%s %s: pull a GGUF build with a Jinja template from hf.co, "+
+		"or give it its publisher's template with `evenpace create NAME --from %[1]s --template chat_template.jinja`; "+
 		`to continue a text instead, use /v1/completions, or /api/generate with "raw": true`, model.Name, cause)
 }
 
@@ -94,6 +94,9 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 		tags.think, tags.endThink = t.thinkingTags()
 	}
 	if len(callable) > 0 {
+		if !t.writesReadableCalls(values) {
+			return Rendered{}, errNoTemplate(model, "has a Go template whose tool calls are not JSON, and only a Jinja one can read those")
+		}
 		tags.call = t.callTag(values)
 	}
 

@@ -79,3 +79,14 @@ func (t *goTemplate) callTag(values map[string]any) string {
 	}
 	return strings.TrimSpace(opening)
 }
+
+// writesReadableCalls is false where the template teaches a form of call that
+// parseCalls does not know, so that each call would come back as text.
+func (t *goTemplate) writesReadableCalls(values map[string]any) bool {
+	const name, value = "sample_tool", "sample_value"
+	call := infer.Message{Role: infer.Assistant, ToolCalls: []infer.ToolCall{{Name: name, Arguments: `{"key":"` + value + `"}`}}}
+	_, turn, _ := strings.Cut(t.sample(values, sampleQuestion, call), sampleQuestion.Content)
+	return !strings.Contains(turn, name) || !strings.Contains(turn, value) || jsonArgument.MatchString(turn)
+}
+
+var jsonArgument = regexp.MustCompile(`\{\s*"key"\s*:`)
