@@ -29,6 +29,11 @@ func TestModelCommands(t *testing.T) {
 	if err := os.WriteFile(modelfile, []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
+	const jinja = "{% for m in messages %}\n{{ m.content }}{% endfor %}"
+	template := filepath.Join(t.TempDir(), "chat_template.jinja")
+	if err := os.WriteFile(template, []byte("\ufeff"+strings.ReplaceAll(jinja, "\n", "\r\n")), 0o644); err != nil {
+		t.Fatal(err)
+	}
 	run := func(command func() *cobra.Command, args ...string) string {
 		var output bytes.Buffer
 		cmd := command()
@@ -46,6 +51,9 @@ func TestModelCommands(t *testing.T) {
 		{run(newCreateCommand, "two words", "--from", weights), "Error: invalid model name"},
 		{run(newCreateCommand, "plain", "--from", weights), "created plain:latest"},
 		{run(newCreateCommand, "brief", "-f", modelfile), "line 4: num_gpu is a load setting"},
+		{run(newCreateCommand, "plain", "--from", "plain", "--template", weights), "it is not text"},
+		{run(newCreateCommand, "plain", "--from", "plain", "--template", template), "created plain:latest"},
+		{run(newShowCommand, "plain", "--modelfile"), `TEMPLATE """` + jinja},
 		{run(newCpCommand, "brief"), "Error: usage: cp SOURCE DESTINATION"},
 		{run(newCpCommand, "brief", "me/twin:v1"), "copied"},
 		{run(newShowCommand, "me/twin:v1"), "gemma3, 6 layers, sliding-window attention"},
