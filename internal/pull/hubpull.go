@@ -61,7 +61,7 @@ func ggufSearch(id string) string {
 // fingerprint identifies a conversion by its input, or is empty if it cannot.
 func fingerprint(files []file, quant string) string {
 	hash := sha256.New()
-	fmt.Fprintln(hash, strings.ToLower(quant))
+	fmt.Fprintln(hash, convert.Version, strings.ToLower(quant))
 	for _, f := range files {
 		if f.sum == "" {
 			return ""
