@@ -105,6 +105,9 @@ func (m Manifest) ForStockEngine() bool { return runnerName(m.Runner) == runnerS
 // Weights returns the GGUF file, or its first shard.
 func (m Manifest) Weights() Layer { return m.layer("model") }
 
+// Template returns the Go template, whose Digest is empty if there is none.
+func (m Manifest) Template() Layer { return m.layer("template") }
+
 func (m Manifest) layer(kind string) Layer {
 	for _, layer := range m.Layers {
 		if layer.kind() == kind {

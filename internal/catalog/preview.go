@@ -1,8 +1,6 @@
 package catalog
 
-import (
-	"slices"
-)
+import "slices"
 
 // Preview is what can be told of a model before its weights are downloaded.
 type Preview struct {
@@ -10,8 +8,16 @@ type Preview struct {
 	NeedsOllamaEngine string
 	// DraftHead is true for a file that only guesses ahead for another model.
 	DraftHead bool
-	// HasJinja is true where the file is known to carry a chat template.
-	HasJinja bool
+
+	header Header
+}
+
+// NeedsRenderer reports whether only code inside Ollama could render the chats
+// of this file, given a manifest's configuration and Go template.
+func (p Preview) NeedsRenderer(config ManifestConfig, template string) bool {
+	m := Model{Header: p.header}
+	chooseTemplate(definition{Template: template, Renderer: config.Renderer, Parser: config.Parser}, &m)
+	return m.NoTemplate && m.Renderer != ""
 }
 
 // draftArchitectures are llama.cpp's architectures that cannot answer alone.
@@ -34,6 +40,6 @@ func (w weights) preview() Preview {
 	return Preview{
 		NeedsOllamaEngine: needsOllamaEngine(w, Model{}),
 		DraftHead:         slices.Contains(draftArchitectures, w.header.Architecture),
-		HasJinja:          w.header.ChatTemplate != "",
+		header:            w.header,
 	}
 }

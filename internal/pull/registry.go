@@ -92,11 +92,21 @@ func (j *job) checkManifest(ctx context.Context, r registry, manifest catalog.Ma
 		}
 	}
 	preview, err := j.checkHeader(ctx, r.name, r.origin, r.file(manifest.Weights()))
-	if err == nil && preview != nil && !preview.HasJinja && config.Renderer != "" {
-		j.say(fmt.Sprintf("warning: Ollama renders this model's chats with code of its own (%.40q), and the file has no chat template: "+
-			"to chat with it, give it a Jinja TEMPLATE in a Modelfile, or pull a GGUF build from hf.co instead", config.Renderer))
+	if err != nil || preview == nil {
+		return err
 	}
-	return err
+	var template []byte
+	if layer := manifest.Template(); layer.Digest != "" {
+		template, err = j.fetchContent(ctx, r.origin, r.file(layer))
+		if err != nil {
+			return err
+		}
+	}
+	if preview.NeedsRenderer(config, string(template)) {
+		j.say("warning: Ollama renders this model's chats with code of its own, and its file has no chat template: " +
+			"pull a GGUF build from hf.co instead, or give it its publisher's template with `evenpace create --template`")
+	}
+	return nil
 }
 
 func registryRefusal(name catalog.Name, response *http.Response) error {
