@@ -62,6 +62,22 @@ func (c *Catalog) Blob(digest string) (path string, size int64, err error) {
 	return path, info.Size(), nil
 }
 
+// Borrowed returns the paths of those files of a model in evenpace's store that
+// only Ollama's store has.
+func (c *Catalog) Borrowed(name string) (paths []string) {
+	found, err := c.find(name)
+	if err != nil || found.model.InOllama {
+		return nil
+	}
+	for _, b := range found.def.blobs() {
+		path, _, err := c.Blob(b.Digest)
+		if err == nil && path != c.ownBlob(b.Digest) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
 // locate finds a blob that a model needs, and checks its size.
 func (c *Catalog) locate(b blob) (string, error) {
 	path, size, err := c.Blob(b.Digest)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"github.com/evenpace/evenpace/internal/pull"
 )
 
 func newCpCommand() *cobra.Command {
@@ -18,7 +20,10 @@ func newCpCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := models.Copy(args[0], args[1]); err != nil {
+			report, finish := showProgress(cmd.ErrOrStderr())
+			_, err = pull.New(models).Copy(cmd.Context(), args[0], args[1], report)
+			finish()
+			if err != nil {
 				return err
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), "copied", args[0], "to", args[1])

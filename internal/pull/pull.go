@@ -133,9 +133,11 @@ func (p *Puller) run(ctx context.Context, progress func(Event), work func(*job) 
 	model, err := work(j)
 	if err != nil && ctx.Err() != nil {
 		return catalog.Model{}, ctx.Err()
-	} else if err != nil {
+	}
+	if err != nil {
 		return catalog.Model{}, explainFullDisk(err)
 	}
+	j.copyBorrowed(ctx, model)
 	j.warnOfEngine(model.Name, model.NeedsOllamaEngine)
 	j.say(Success)
 	return model, nil
