@@ -1,17 +1,28 @@
 package catalog
 
 import (
-	"slices"
-	"strings"
+	"regexp"
+
+	"github.com/evenpace/evenpace/internal/chattemplate"
+)
+
+var (
+	readsTools    = regexp.MustCompile(`\btools\b`)
+	readsThinking = regexp.MustCompile(`</think>|\b(enable_thinking|reasoning_content|reasoning_effort)\b`)
 )
 
 // jinjaCapabilities returns which of Tools and Thinking a Jinja template has.
 func jinjaCapabilities(template string) (shown []Capability) {
-	uses := func(word string) bool { return strings.Contains(template, word) }
-	if slices.ContainsFunc([]string{"tools", "tool_call"}, uses) {
+	found := chattemplate.Inspect(template)
+	if !found.Rendered {
+		// The engine may render it. A request with tools is refused there if
+		// its prompt does not show them, so a wrong guess gives no wrong answer.
+		found.Tools, found.Thinks = readsTools.MatchString(template), readsThinking.MatchString(template)
+	}
+	if found.Tools {
 		shown = append(shown, Tools)
 	}
-	if slices.ContainsFunc([]string{"<think>", "[THINK]", "thinking", "THINKING", "reasoning_content", "reasoning_effort"}, uses) {
+	if found.Thinks {
 		shown = append(shown, Thinking)
 	}
 	return shown
