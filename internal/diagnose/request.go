@@ -51,7 +51,7 @@ type Tokens struct {
 // Explain explains a request. The history tells what went on around it.
 func Explain(r timing.Record, history timing.History) Explanation {
 	e := Explanation{
-		ID: r.ID, Model: r.Model, Route: r.Route, Start: r.Start, Outcome: r.Outcome,
+		ID: r.ID, Model: cmp.Or(r.AskedModel, r.Model), Route: r.Route, Start: r.Start, Outcome: r.Outcome,
 		Seconds: r.Total.Seconds(), FirstTokenSeconds: r.FirstToken.Seconds(),
 		Phases: Phases(r), Concurrency: r.Concurrency, Notes: requestNotes(r),
 		Tokens: Tokens{
@@ -149,14 +149,13 @@ func requestNotes(r timing.Record) []string {
 			note = fmt.Sprintf("It asked for %s, and there is no such model.", model)
 		case ignored:
 			note = fmt.Sprintf("The option %s was ignored: the server decides how a model is loaded.", option)
-		case note == "billing-line":
-			note = "A billing line that changes with each request was left out of the system prompt, so that the cache holds."
-		case note == "late-system-message":
-			note = "A system message in the middle of the conversation was sent as a user message in the same place, so that the cache holds."
-		case note == "sorted-tools":
-			note = "The tools were sorted by name, so that the cache holds."
+		case rewrites[note] != "":
+			note = rewrites[note]
 		}
 		notes = append(notes, note)
+	}
+	if r.AskedModel != "" {
+		notes = append(notes, fmt.Sprintf("It ran on the engine of %s, which has the same weights.", r.Model))
 	}
 	if r.Outcome == timing.Limited {
 		notes = append(notes, "The answer ended at its token limit or at the end of the window.")

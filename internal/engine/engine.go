@@ -7,6 +7,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/chattemplate"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -53,6 +54,8 @@ type Sleeper interface {
 type Slotted interface {
 	// Render returns the prompt that Generate would make of a chat.
 	Render(ctx context.Context, req *infer.Request) (string, error)
+	// Traits says which forms of a chat Render takes.
+	Traits(ctx context.Context) (chattemplate.Traits, error)
 	// Read makes a slot hold exactly tokens, reusing what it can.
 	Read(ctx context.Context, slot int, tokens []int32, progress func()) (Outcome, error)
 	// Save writes a slot to a file in the conversations folder, and Restore

@@ -5,6 +5,7 @@ package prompt
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,55 +15,126 @@ import (
 )
 
 // Prepare returns a copy of req for this model: checked against what the model
-// can do, with its system prompt, messages and options laid underneath, and
-// with the habits that defeat a prompt cache undone and named in Rewrites.
-// Afterwards a system message can stand only at the start.
+// can do, and with its system prompt, messages and options laid underneath.
+// Habits that defeat a prompt cache are undone, what no template takes is
+// mended, and both are named in Rewrites. Afterwards a system message can stand
+// only at the start, and each call is followed by one result.
 func Prepare(model catalog.Model, req *infer.Request, sortTools bool) (*infer.Request, error) {
 	if err := check(model, req); err != nil {
 		return nil, err
 	}
 	r := *req
-	r.Rewrites = slices.Clone(req.Rewrites)
-	rewrote := func(name string) {
-		if !slices.Contains(r.Rewrites, name) {
-			r.Rewrites = append(r.Rewrites, name)
-		}
-	}
+	noted := rewrites(req.Rewrites)
 	r.Options = req.Options.Or(model.Options)
 	r.Options.Stop = slices.DeleteFunc(slices.Clone(r.Options.Stop), func(stop string) bool { return stop == "" })
 	for _, hint := range req.Options.LoadHints {
-		rewrote("ignored:" + hint)
+		noted.add("ignored:" + hint)
+	}
+	if err := takeTemplateArguments(model, &r); err != nil {
+		return nil, err
+	}
+	if err := prepareFormat(model, &r); err != nil {
+		return nil, err
 	}
 	if !model.Can(catalog.Thinking) {
 		r.Think = infer.Think{}
 	}
+	r.Tools = prepareTools(model, r.Tools, sortTools, &noted)
+	if r.Completion == nil {
+		r.Messages = prepareMessages(model, req, &noted)
+	}
+	r.Rewrites = noted
+	return &r, nil
+}
+
+// takeTemplateArguments moves the arguments that Think stands for into it. The
+// others can take effect only in a Jinja template.
+func takeTemplateArguments(model catalog.Model, r *infer.Request) error {
+	const field = "chat_template_kwargs"
+	r.TemplateArguments = maps.Clone(r.TemplateArguments)
+	for _, name := range slices.Sorted(maps.Keys(r.TemplateArguments)) {
+		value := r.TemplateArguments[name]
+		enabled, isFlag := as[bool](value)
+		effort, isText := as[string](value)
+		switch {
+		case string(value) == "null":
+		case name == "enable_thinking" && isFlag:
+			r.Think.Enabled = cmp.Or(r.Think.Enabled, &enabled)
+		case name == "reasoning_effort" && isText:
+			r.Think.Effort = cmp.Or(r.Think.Effort, effort)
+		case !isPlainJSON(value):
+			return infer.Invalidf(field, "%s.%s is nested too deeply, or has a number or an escape that the engine cannot read", field, name)
+		case UsesTemplate(model, r):
+			return infer.Invalidf(field, "%s.%s cannot take effect: the prompt of %s comes from a Go template, which has no such variables; "+
+				"leave it out, or give the model a Jinja TEMPLATE in a Modelfile", field, name, model.Name)
+		default:
+			continue
+		}
+		delete(r.TemplateArguments, name)
+	}
+	return nil
+}
+
+func prepareFormat(model catalog.Model, r *infer.Request) (err error) {
+	switch {
+	case r.Format == nil:
+	case r.Format.Grammar != "" && len(allowedTools(r)) > 0:
+		return infer.Invalidf("grammar", "a grammar leaves the model no way to call tools; leave out one of the two, or set tool_choice to none")
+	case model.External: // its engine has limits of its own
+	case r.Format.Grammar != "":
+		r.Think = infer.Think{Enabled: new(false)} // it binds the answer from the first token
+	case r.ToolChoice.Mode == infer.ToolsRequired:
+		r.Format = nil // the answer is a call, and the engine would let the format win
+	default:
+		r.Format, err = mendFormat(r.Format)
+	}
+	return err
+}
+
+func prepareTools(model catalog.Model, tools []infer.Tool, sort bool, noted *rewrites) []infer.Tool {
 	if !model.Can(catalog.Tools) {
-		r.Tools = nil
+		return nil
 	}
 	byName := func(a, b infer.Tool) int { return cmp.Compare(a.Name, b.Name) }
-	if sortTools && !slices.IsSortedFunc(r.Tools, byName) {
-		r.Tools = slices.SortedStableFunc(slices.Values(r.Tools), byName)
-		rewrote("sorted-tools")
+	if sort && !slices.IsSortedFunc(tools, byName) {
+		tools = slices.SortedStableFunc(slices.Values(tools), byName)
+		noted.add("sorted-tools")
 	}
-	if r.Completion != nil {
-		return &r, nil
+	if model.External {
+		return tools
 	}
+	return mendTools(tools, noted)
+}
 
+func prepareMessages(model catalog.Model, req *infer.Request, noted *rewrites) []infer.Message {
 	messages, stripped := withoutBillingLine(req.Messages)
 	if stripped {
-		rewrote("billing-line")
+		noted.add("billing-line")
 	}
-	// An empty answer to continue is no answer. Templates would leave out its opening.
-	if n := len(messages) - 1; n > 0 && messages[n].Role == infer.Assistant && messages[n].Content+messages[n].Reasoning == "" && len(messages[n].ToolCalls) == 0 {
-		messages = messages[:n]
+	if !model.Can(catalog.Vision) {
+		messages = withoutImages(messages, noted)
 	}
-	system, turns := splitSystem(messages)
+	system, turns := splitSystem(withOneOpenAnswer(messages))
 	if slices.ContainsFunc(turns, isSystem) {
 		turns = systemAsUser(turns)
-		rewrote("late-system-message")
+		noted.add("late-system-message")
 	}
-	r.Messages = withModel(model, system, turns, len(req.Context) > 0)
-	return &r, nil
+	messages = withModel(model, system, turns, len(req.Context) > 0)
+	return withPairedResults(withObjectArguments(messages, noted), noted)
+}
+
+// withOneOpenAnswer joins the assistant's messages that end a chat, since only
+// one can be continued. An empty one is no answer: templates would leave out its opening.
+func withOneOpenAnswer(messages []infer.Message) []infer.Message {
+	n := len(messages)
+	for n > 0 && messages[n-1].Role == infer.Assistant {
+		n--
+	}
+	open := joinNeighbours(messages[n:])
+	if n > 0 {
+		open = slices.DeleteFunc(open, isEmpty)
+	}
+	return slices.Concat(messages[:n], open)
 }
 
 // check words its refusals as Ollama does, since clients match on them.
@@ -70,6 +142,7 @@ func check(model catalog.Model, req *infer.Request) error {
 	lacks := func(field, what string) error {
 		return infer.Invalidf(field, "%s does not support %s", model.Name, what)
 	}
+	unrenderable := checkTemplate(model, req)
 	fillsIn := req.Completion != nil && req.Completion.Suffix != ""
 	wantsThinking := req.Think.Effort != "" || req.Think.Enabled != nil && *req.Think.Enabled
 	switch {
@@ -77,13 +150,15 @@ func check(model catalog.Model, req *infer.Request) error {
 		return lacks("model", "generate")
 	case !model.Can(catalog.Completion):
 		return lacks("model", "chat")
+	case unrenderable != nil:
+		return unrenderable
 	case len(req.Tools) > 0 && req.ToolChoice.Mode != infer.ToolsNone && !model.Can(catalog.Tools):
 		return lacks("tools", "tools")
 	case wantsThinking && req.Think.Strict && !model.Can(catalog.Thinking):
 		return lacks("think", "thinking")
 	case fillsIn && !model.Can(catalog.Insert) && !UsesTemplate(model, req):
 		return lacks("suffix", "insert")
-	case req.HasImages() && !model.Can(catalog.Vision):
+	case asksAboutImage(req.Messages) && !model.Can(catalog.Vision):
 		return lacks("images", "images")
 	case req.Template != "" && model.External:
 		return lacks("template", "a template in the request: its engine applies its own")
@@ -202,16 +277,20 @@ func join(messages ...infer.Message) infer.Message {
 	}
 	joined.Images, joined.ToolCalls = nil, nil
 	var content strings.Builder
+	var thoughts []string
 	for _, m := range messages {
 		if content.Len() > 0 && m.Content != "" {
 			content.WriteString("\n\n")
 		}
 		joined.Images = append(joined.Images, shifted(m.Images, content.Len())...)
 		joined.ToolCalls = append(joined.ToolCalls, m.ToolCalls...)
-		joined.Reasoning = cmp.Or(joined.Reasoning, m.Reasoning)
+		if m.Reasoning != "" {
+			thoughts = append(thoughts, m.Reasoning)
+		}
 		content.WriteString(m.Content)
 	}
 	joined.Content = content.String()
+	joined.Reasoning = strings.Join(thoughts, "\n\n")
 	return joined
 }
 

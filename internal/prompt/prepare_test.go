@@ -17,6 +17,12 @@ func chat(lines ...string) []infer.Message {
 	for i, line := range lines {
 		role, content, _ := strings.Cut(line, ": ")
 		messages[i] = infer.Message{Role: infer.Role(role), Content: content}
+		if role == "calls" { // "calls: a b" calls two tools
+			messages[i] = infer.Message{Role: infer.Assistant}
+			for name := range strings.FieldsSeq(content) {
+				messages[i].ToolCalls = append(messages[i].ToolCalls, infer.ToolCall{Name: name, Arguments: "{}"})
+			}
+		}
 	}
 	return messages
 }
@@ -58,8 +64,8 @@ func TestMessagesAreShaped(t *testing.T) {
 			chat("user: a", "system: 9 left", "assistant: b", "system: 8 left", "user: c"),
 			chat("system: ours", "user: a\n\n9 left", "assistant: b", "user: 8 left\n\nc"), late},
 		"late, among tool results": {
-			chat("user: a", "assistant: b", "tool: 1", "system: 9 left", "tool: 2", "assistant: c"),
-			chat("system: ours", "user: a", "assistant: b", "tool: 1", "tool: 2", "user: 9 left", "assistant: c"), late},
+			chat("user: a", "calls: b c", "tool: 1", "system: 9 left", "tool: 2", "assistant: c"),
+			chat("system: ours", "user: a", "calls: b c", "tool: 1", "tool: 2", "user: 9 left", "assistant: c"), late},
 	} {
 		model := able("")
 		model.System = "ours"
@@ -125,7 +131,7 @@ func TestWhatAModelCannotDoIsRefused(t *testing.T) {
 		"does not support tools":    {plain, infer.Request{Tools: tools}},
 		"does not support thinking": {plain, infer.Request{Think: infer.Think{Enabled: new(true), Strict: true}}},
 		"does not support insert":   {plain, infer.Request{Completion: &infer.Completion{Suffix: "}"}}},
-		"does not support images":   {plain, infer.Request{Messages: []infer.Message{{Images: []infer.Image{{}}}}}},
+		"does not support images":   {plain, infer.Request{Messages: []infer.Message{{Role: infer.User, Images: []infer.Image{{}}}}}},
 		"not in tools":              {able(""), infer.Request{Tools: tools, ToolChoice: infer.ToolChoice{Mode: infer.ToolsRequired, Name: "b"}}},
 		"template does not work":    {plain, infer.Request{Template: "{{ .Prompt"}},
 	} {

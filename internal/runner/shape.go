@@ -8,6 +8,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/chattemplate"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/prompt"
@@ -51,6 +52,9 @@ func (r *Runner) shape(ctx context.Context, model catalog.Model, asked *infer.Re
 	if err := r.checkTokens(&req); err != nil {
 		return nil, err
 	}
+	if err := r.adapt(ctx, model, &req); err != nil {
+		return nil, err
+	}
 	if err := r.render(ctx, model, s); err != nil {
 		return nil, err
 	}
@@ -66,11 +70,33 @@ func (r *Runner) shape(ctx context.Context, model catalog.Model, asked *infer.Re
 	if len(s.tokens) == 0 {
 		return nil, infer.Invalidf("prompt", "the prompt is empty")
 	}
-	if s.raw() && s.unseen == 0 {
+	// The engine's chat parser would take a grammar's text for markup.
+	if grammar := req.Format != nil && req.Format.Grammar != ""; (s.raw() || grammar) && s.unseen == 0 {
 		req.Completion = &infer.Completion{Tokens: s.tokens}
 	}
 	s.plain = s.text != "" && s.unseen == 0 && req.Format == nil && (s.raw() || len(req.Tools) == 0)
 	return s, nil
+}
+
+// adapt brings a chat into a form that its template takes.
+func (r *Runner) adapt(ctx context.Context, model catalog.Model, req *infer.Request) error {
+	if req.Completion != nil || prompt.IsPlainChat(req) && !chattemplate.Inspect(model.ChatTemplate()).DropsSystem {
+		return nil
+	}
+	if prompt.UsesTemplate(model, req) {
+		*req = *prompt.Adapt(req, prompt.TemplateTraits(model, req))
+		return nil
+	}
+	traits, err := lookup(ctx, r, 0, r.slotted.Traits)
+	if err != nil {
+		return err
+	}
+	if len(req.Tools) > 0 && req.ToolChoice.Mode != infer.ToolsNone && !traits.CanCall() {
+		return infer.Invalidf("tools", "%s does not support tools: its chat template does not show tools and calls; "+
+			"give it one that does, with TEMPLATE in a Modelfile", model.Name)
+	}
+	*req = *prompt.Adapt(req, traits)
+	return nil
 }
 
 func (r *Runner) render(ctx context.Context, model catalog.Model, s *shaped) (err error) {
@@ -89,11 +115,7 @@ func (r *Runner) render(ctx context.Context, model catalog.Model, s *shaped) (er
 			s.unseen = infillTokens
 		}
 	default:
-		bytes := 0
-		for _, message := range req.Messages {
-			bytes += len(message.Content)
-		}
-		s.text, err = lookup(ctx, r, bytes, func(ctx context.Context) (string, error) { return r.slotted.Render(ctx, req) })
+		s.text, err = r.renderChat(ctx, req)
 	}
 	if err != nil || len(req.Context) == 0 || req.HasImages() || s.unseen > 0 {
 		return err
@@ -102,6 +124,24 @@ func (r *Runner) render(ctx context.Context, model catalog.Model, s *shaped) (er
 	s.text = earlier + s.text
 	req.Completion = &infer.Completion{Text: s.text}
 	return err
+}
+
+// renderChat has the engine render a chat. Where the template fails on the
+// schemas of some tools, it simplifies those in req.
+func (r *Runner) renderChat(ctx context.Context, req *infer.Request) (string, error) {
+	render := func(req *infer.Request) (string, error) {
+		bytes := 0
+		for _, message := range req.Messages {
+			bytes += len(message.Content)
+		}
+		return lookup(ctx, r, bytes, func(ctx context.Context) (string, error) { return r.slotted.Render(ctx, req) })
+	}
+	text, err := render(req)
+	if err == nil || infer.AsError(err).Kind != infer.Invalid || len(req.Tools) == 0 {
+		return text, err
+	}
+	*req = *prompt.SimplifyTools(req, render)
+	return render(req)
 }
 
 // continuation is the prompt that goes on from an answer's text so far.

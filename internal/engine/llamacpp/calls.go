@@ -2,6 +2,7 @@ package llamacpp
 
 import (
 	"context"
+	"regexp"
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/engine"
@@ -12,14 +13,17 @@ import (
 // endingFields keeps the last chunk of a completion from repeating the prompt.
 var endingFields = []string{"timings", "stop_type", "stopping_word"}
 
+var badGrammar = regexp.MustCompile(`(?i)grammar|initialize samplers`)
+
 // Generate streams an answer from the job's slot.
 func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.Progress)) (engine.Outcome, error) {
+	job = e.normal.job(job)
 	req := job.Request
 	path, body := "/v1/chat/completions", wire.Body(nil)
 	if req.Completion != nil {
 		path, body = e.completion(job)
 	} else {
-		body = wire.Chat(job)
+		body = chat(job)
 		// Only the verbose form names the stop word.
 		body["verbose"] = len(req.Options.Stop) > 0
 	}
@@ -31,12 +35,17 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 		}
 	}
 	body["n_predict"], body["ignore_eos"] = job.MaxTokens, job.Endless
-	outcome, err := e.stream(ctx, path, job.Slot, body, emit)
-	// The engine fails an answer whose limit falls inside a character.
-	const longestCharacter = 4
-	if refused := wire.AsRefusal(err); refused != nil && strings.HasPrefix(refused.Reason, "Failed to parse") &&
-		outcome.AnswerTokens+longestCharacter > job.MaxTokens {
-		outcome.Finish, outcome.AnswerTokens, err = infer.FinishLength, job.MaxTokens, nil
+	var sent delivered
+	outcome, err := e.stream(ctx, path, job.Slot, body, func(step engine.Progress) {
+		sent.add(step.Event)
+		emit(step)
+	})
+	switch refused := wire.AsRefusal(err); {
+	case refused == nil:
+	case rejectedAnswer.MatchString(refused.Reason):
+		return e.unparsed(ctx, job, &sent, outcome, emit)
+	case req.Format != nil && req.Format.Grammar != "" && badGrammar.MatchString(refused.Reason):
+		err = infer.Invalidf("grammar", "grammar is not GBNF that the engine takes: it needs a rule named root, every rule defined, and no left recursion")
 	}
 	return outcome, err
 }
@@ -49,9 +58,21 @@ func (e *Engine) stream(ctx context.Context, path string, slot int, body wire.Bo
 	return e.client.Stream(ctx, path, body, emit)
 }
 
+func chat(job engine.Job) wire.Body {
+	body := wire.Chat(job)
+	if format := job.Request.Format; format != nil && format.Grammar != "" {
+		body["grammar"] = format.Grammar
+	}
+	return body
+}
+
 func (e *Engine) completion(job engine.Job) (string, wire.Body) {
 	req, body := job.Request, wire.Sampling(job)
-	if req.Format != nil {
+	switch {
+	case req.Format == nil:
+	case req.Format.Grammar != "":
+		body["grammar"] = req.Format.Grammar
+	default:
 		body["json_schema"] = wire.Schema(req.Format)
 	}
 	if req.Logprobs {
@@ -77,25 +98,12 @@ func (e *Engine) completion(job engine.Job) (string, wire.Body) {
 	return "/completion", body
 }
 
-// Render applies the model's own chat template.
-func (e *Engine) Render(ctx context.Context, req *infer.Request) (string, error) {
-	var reply struct {
-		Prompt string `json:"prompt"`
-	}
-	err := e.client.Post(ctx, "/apply-template", wire.Chat(engine.Job{Request: req}), &reply)
-	// Only the request can be at fault here, though the engine answers 500.
-	if refused := wire.AsRefusal(err); refused != nil {
-		return "", infer.Errorf(infer.Invalid, "the engine cannot make a prompt of these messages, tools and format: %s", refused.Reason)
-	}
-	return reply.Prompt, err
-}
-
 // Tokenize reads special tokens in text as such.
 func (e *Engine) Tokenize(ctx context.Context, text string, addSpecial bool) ([]int32, error) {
 	var reply struct {
 		Tokens []int32 `json:"tokens"`
 	}
-	err := e.client.Post(ctx, "/tokenize", wire.Body{"content": text, "add_special": addSpecial, "parse_special": true}, &reply)
+	err := e.client.Post(ctx, "/tokenize", wire.Body{"content": e.normal.text(text), "add_special": addSpecial, "parse_special": true}, &reply)
 	return reply.Tokens, err
 }
 
@@ -113,10 +121,10 @@ func (e *Engine) Detokenize(ctx context.Context, tokens []int32) (string, error)
 
 // Embed returns vectors that are not normalized.
 func (e *Engine) Embed(ctx context.Context, inputs []infer.Completion) ([][]float32, int, error) {
-	return e.client.Embed(ctx, wire.Body{"embd_normalize": -1}, inputs)
+	return e.client.Embed(ctx, wire.Body{"embd_normalize": -1}, e.normal.inputs(inputs))
 }
 
 // Rerank returns a score for each document.
 func (e *Engine) Rerank(ctx context.Context, query string, documents []string) ([]float64, int, error) {
-	return e.client.Rerank(ctx, wire.Body{}, query, documents)
+	return e.client.Rerank(ctx, wire.Body{}, e.normal.text(query), e.normal.texts(documents))
 }

@@ -15,9 +15,11 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/chattemplate"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/wire"
 	"github.com/evenpace/evenpace/internal/process"
@@ -35,6 +37,9 @@ type Engine struct {
 	canErase    bool           // some builds refuse every slot action once a projector is loaded
 	erasures    []atomic.Int32 // by slot
 	mediaMarker string         // stands for an image in a raw prompt
+
+	normal normalizer
+	traits atomic.Pointer[chattemplate.Traits]
 }
 
 // Start starts an engine and returns once it is ready. ctx bounds only that.
@@ -43,13 +48,23 @@ func Start(ctx context.Context, launch Launch) (*Engine, error) {
 	if err := os.MkdirAll(launch.SaveDir, 0o700); err != nil { // it may have been cleared by hand
 		return nil, err
 	}
+	e.normal = normalizerFor(launch.Model.Header)
+	arguments := append(launch.arguments(), e.normal.flags...)
+	template, err := writeTemplate(launch.Model)
+	if template != "" {
+		defer os.Remove(template) // the engine reads it as it starts
+		arguments = append(arguments, "--chat-template-file", template)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot hand the chat template to the engine: %w", err)
+	}
 	address, err := e.connect(launch.Slots)
 	if err != nil {
 		return nil, fmt.Errorf("cannot make an address for the engine: %w", err)
 	}
 	e.child, err = process.Start(process.Spec{
 		Path:   launch.Build.Path,
-		Args:   append(launch.arguments(), address...),
+		Args:   append(arguments, address...),
 		Env:    slices.Concat(environment(), launch.Build.Env, []string{"LLAMA_API_KEY=" + e.client.Key}),
 		Output: io.MultiWriter(e.log, launch.Output),
 	})
@@ -59,6 +74,9 @@ func Start(ctx context.Context, launch Launch) (*Engine, error) {
 	}
 	if err := e.awaitReady(ctx); err != nil {
 		e.Stop()
+		if launch.Model.Jinja != "" && strings.Contains(err.Error(), "template") {
+			err = fmt.Errorf("%w; mend the Jinja TEMPLATE of %s, and create it again", err, launch.Model.Name)
+		}
 		return nil, err
 	}
 	if err := e.describe(ctx, launch); err != nil {
@@ -72,6 +90,11 @@ func environment() []string {
 	return []string{
 		// On an abort it would run a debugger on itself, while requests wait.
 		"GGML_NO_BACKTRACE=1",
+		// A user's setting would bring back wrong answers from sliding-window models.
+		"LLAMA_ARG_SWA_FULL=0",
+		// /slots then has each slot's last answer, for when the engine's parser
+		// rejects one. The second keeps this from logging tokens of prompts.
+		"LLAMA_SERVER_SLOTS_DEBUG=1", "LLAMA_SERVER_SLOTS_N_DIFF=-1",
 		// Huge pages. Touching the KV pool page by page is most of a small model's start.
 		"GLIBC_TUNABLES=" + cmp.Or(os.Getenv("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"),
 	}

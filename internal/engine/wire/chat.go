@@ -39,7 +39,8 @@ func Set[T any](body Body, key string, value *T) {
 	}
 }
 
-// Chat returns the body of a streamed /v1/chat/completions call.
+// Chat returns the body of a streamed /v1/chat/completions call. A grammar is
+// left to the caller, since each engine has its own key for one.
 func Chat(job engine.Job) Body {
 	req := job.Request
 	body := Sampling(job)
@@ -47,13 +48,16 @@ func Chat(job engine.Job) Body {
 	if len(req.Tools) > 0 {
 		addTools(body, req.Tools, req.ToolChoice)
 	}
-	if req.Format != nil {
+	if req.Format != nil && req.Format.Grammar == "" {
 		body["response_format"] = Body{"type": "json_schema", "json_schema": Body{"name": "answer", "schema": Schema(req.Format)}}
 	}
 	if req.Logprobs {
 		body["logprobs"], body["top_logprobs"] = true, max(req.TopLogprobs, 1)
 	}
 	arguments := Body{}
+	for name, value := range req.TemplateArguments {
+		arguments[name] = value
+	}
 	Set(arguments, "enable_thinking", req.Think.Enabled)
 	if req.Think.Effort != "" {
 		arguments["reasoning_effort"] = req.Think.Effort
