@@ -12,10 +12,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/agnivade/levenshtein"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/spelling"
 )
 
 // Catalog is every model that can be asked for. A name from config.yaml hides
@@ -246,11 +246,12 @@ func (c *Catalog) similar(name Name) (similar []string) {
 	typed := strings.ToLower(name.Model)
 	for _, e := range entries {
 		known := strings.ToLower(e.name.Model)
-		if len(similar) < 3 && (strings.HasPrefix(known, typed) || spelling.Distance(known, typed) <= min(len(known)/4, 2)) {
+		allowedSlips := min(len(known)/4, 2)
+		if strings.HasPrefix(known, typed) || levenshtein.ComputeDistance(known, typed) <= allowedSlips {
 			similar = append(similar, e.name.String())
 		}
 	}
-	return similar
+	return similar[:min(len(similar), 3)]
 }
 
 func exists(path string) bool {
