@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -27,7 +28,7 @@ const fileVersion = 1
 type file struct {
 	path    string
 	lines   []string
-	anchors map[string]ast.Node
+	decoder *yaml.Decoder
 	values  map[string]value
 	models  map[string]ExternalModel
 	errs    []error
@@ -69,7 +70,11 @@ func parseFile(path string, data []byte) (*file, error) {
 	if err != nil {
 		return nil, syntaxError(path, text, err)
 	}
-	f := &file{path: path, lines: strings.Split(text, "\n"), anchors: map[string]ast.Node{}, values: map[string]value{}}
+	f := &file{
+		path: path, lines: strings.Split(text, "\n"),
+		decoder: yaml.NewDecoder(strings.NewReader("")),
+		values:  map[string]value{},
+	}
 	var entries []entry
 	for _, doc := range tree.Docs {
 		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType || doc.Body.Type() == ast.CommentType {
@@ -78,11 +83,15 @@ func parseFile(path string, data []byte) (*file, error) {
 		if entries != nil {
 			f.fail(doc.Body, "a second document begins here: remove the --- above it")
 		}
-		for _, node := range ast.Filter(ast.AnchorType, doc.Body) {
-			anchor := node.(*ast.AnchorNode)
-			f.anchors[anchor.Name.GetToken().Value] = anchor.Value
+		if alias := circularAlias(doc.Body); alias != nil {
+			return nil, fmt.Errorf("%s: this alias is inside the anchor that it names", f.at(alias))
 		}
-		entries = f.mapping(f.resolve(doc.Body), "the file")
+		orderMerges(doc.Body)
+		// This shows the decoder every anchor, and finds aliases that have none.
+		if err := f.decoder.DecodeFromNode(doc.Body, new(any)); err != nil {
+			return nil, syntaxError(path, text, err)
+		}
+		entries = f.mapping(unwrap(doc.Body), "the file")
 	}
 	for _, e := range entries {
 		if e.name == "version" && f.text(e) != fmt.Sprint(fileVersion) {
@@ -102,7 +111,12 @@ func syntaxError(path, text string, err error) error {
 	if !ok || syntax.GetToken() == nil {
 		return fmt.Errorf("%s: %s", path, yaml.FormatError(err, false, false))
 	}
-	line, hint := syntax.GetToken().Position.Line, ""
+	line := syntax.GetToken().Position.Line
+	if strings.Contains(syntax.GetMessage(), "alias") {
+		// The library's words would repeat the value, which may be a key.
+		return fmt.Errorf("%s:%d: put quotes around a value that begins with *, unless it names an anchor above it", path, line)
+	}
+	var hint string
 	if lines := strings.Split(text, "\n"); line >= 1 && line <= len(lines) {
 		switch {
 		case strings.HasPrefix(lines[line-1], "```"):
@@ -121,7 +135,8 @@ func syntaxError(path, text string, err error) error {
 }
 
 func (f *file) setting(e entry) {
-	switch i := slices.IndexFunc(Keys, func(k Key) bool { return k.Name == e.name }); {
+	i := slices.IndexFunc(Keys, func(k Key) bool { return k.Name == e.name })
+	switch {
 	case e.name == "version":
 	case e.name == "models":
 		f.readModels(e)
@@ -165,29 +180,36 @@ func (f *file) unknown(e entry, known []string) {
 	}
 }
 
-// resolve looks through anchors, aliases and tags. Null comes back as nil.
-func (f *file) resolve(node ast.Node) ast.Node {
-	// An anchor can be made to name itself, so the steps are counted.
-	for range 8 {
-		switch n := node.(type) {
-		case *ast.AnchorNode:
-			node = n.Value
-		case *ast.NullNode:
-			return nil
-		case *ast.TagNode:
-			node = n.Value
-		case *ast.AliasNode:
-			target, ok := f.anchors[n.Value.GetToken().Value]
-			if !ok {
-				return node
-			}
-			node = target
-		}
+// decode has the library resolve the aliases and merges in a node.
+func (f *file) decode(node ast.Node, into any) {
+	if err := f.decoder.DecodeFromNode(node, into); err != nil {
+		f.fail(node, "%s", yaml.FormatError(err, false, false))
+	}
+}
+
+// unwrap looks through anchors and tags. Null comes back as nil.
+func unwrap(node ast.Node) ast.Node {
+	switch n := node.(type) {
+	case *ast.AnchorNode:
+		return unwrap(n.Value)
+	case *ast.TagNode:
+		return unwrap(n.Value)
+	case *ast.NullNode:
+		return nil
 	}
 	return node
 }
 
-// mapping lists a node's keys, those merged in with << first.
+// keyText is a key as it was written: a model called 3.10 is not the number 3.1.
+type keyText string
+
+func (k *keyText) UnmarshalYAML(node ast.Node) error {
+	*k = keyText(node.GetToken().Value)
+	return nil
+}
+
+// mapping lists a node's keys in the order of their lines, with those that <<
+// merges in.
 func (f *file) mapping(node ast.Node, what string) []entry {
 	if node == nil {
 		return nil
@@ -197,32 +219,24 @@ func (f *file) mapping(node ast.Node, what string) []entry {
 		f.fail(node, `%s must be lines of "key: value", with a space after the colon`, what)
 		return nil
 	}
-	var merged, own []entry
+	var values map[keyText]ast.Node
+	f.decode(mapping, &values)
+	keys := map[keyText]ast.Node{}
 	for _, pair := range mapping.Values {
-		value := f.resolve(pair.Value)
-		if base, ok := value.(*ast.MappingNode); ok && pair.Key.IsMergeKey() && endsBefore(base, pair.Key) {
-			merged = append(merged, f.mapping(base, what)...)
-		} else {
-			if !isQuoted(pair.Key) {
-				f.checkTyped(pair.Key, "a key of "+what, pair.Key.GetToken().Value)
-			}
-			own = append(own, entry{name: pair.Key.GetToken().Value, key: pair.Key, value: value})
-		}
+		keys[keyText(pair.Key.GetToken().Value)] = pair.Key
 	}
-	merged = slices.DeleteFunc(merged, func(m entry) bool {
-		return slices.ContainsFunc(own, func(e entry) bool { return e.name == m.name })
+	var entries []entry
+	for name, value := range values {
+		key := cmp.Or(keys[name], value, node) // A merged key is on its value's line.
+		if !isQuoted(key) {
+			f.checkTyped(key, "a key of "+what, string(name))
+		}
+		entries = append(entries, entry{name: string(name), key: key, value: unwrap(value)})
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(a.key.GetToken().Position.Line-b.key.GetToken().Position.Line, cmp.Compare(a.name, b.name))
 	})
-	return append(merged, own...)
-}
-
-// endsBefore is false for a mapping that would be merged into itself.
-func endsBefore(base *ast.MappingNode, key ast.Node) bool {
-	for _, pair := range ast.Filter(ast.MappingValueType, base) {
-		if pair.(*ast.MappingValueNode).Key.GetToken().Position.Offset >= key.GetToken().Position.Offset {
-			return false
-		}
-	}
-	return true
+	return entries
 }
 
 // text is a scalar as it was written.
@@ -230,8 +244,6 @@ func (f *file) text(e entry) string {
 	switch n := e.value.(type) {
 	case *ast.LiteralNode:
 		return strings.TrimSpace(n.Value.Value)
-	case *ast.AliasNode:
-		f.fail(e.key, "%s: put quotes around a value that begins with *", e.name)
 	case nil:
 	case *ast.MappingNode, *ast.SequenceNode:
 		f.fail(e.key, "%s takes a single value", e.name)
@@ -269,9 +281,11 @@ func (f *file) checkSecret(e entry) {
 var yamlSignAfterKey = regexp.MustCompile(`api_key:\s+[#&!]\S`)
 
 func (f *file) list(name string, list *ast.SequenceNode) []string {
-	items := make([]string, len(list.Values))
-	for i, item := range list.Values {
-		items[i] = f.text(entry{name: "each item of " + name, key: item, value: f.resolve(item)})
+	var nodes []ast.Node
+	f.decode(list, &nodes)
+	items := make([]string, len(nodes))
+	for i, node := range nodes {
+		items[i] = f.text(entry{name: "each item of " + name, key: list.Values[i], value: unwrap(node)})
 	}
 	return items
 }

@@ -197,7 +197,7 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		"models:\n  big:\n    command: [vllm, ${PORT}]":             "with its quotes",
 		"models:\n  big: {command: [x], url: 'http://x'}":           "keep one",
 		"models:\n  a: {url: 'http://x'}\n  A: {url: 'http://x'}":   "config.yaml:3: models \"a\" and \"A\" have the same name",
-		"models:\n  a: &a\n    <<: *a\n    url: http://example.com": `config.yaml:3: unknown key "<<"`,
+		"models:\n  a: &a\n    <<: *a\n    url: http://example.com": "config.yaml:3: this alias is inside the anchor",
 	} {
 		freshHome(t, yaml)
 		t.Setenv("EVENPACE_THREADS", "2")
