@@ -10,9 +10,6 @@ import (
 	"github.com/evenpace/evenpace/internal/process"
 )
 
-// condaPackage allows nothing older than the oldest build that was tested.
-const condaPackage = "llama.cpp>=9222"
-
 // CondaProgram returns the path of micromamba, mamba or conda, or "".
 func CondaProgram() string {
 	for _, name := range []string{"micromamba", "mamba", "conda"} {
@@ -36,7 +33,8 @@ func (in *installer) conda(ctx context.Context) (Build, error) {
 		}
 		in.say("installing llama.cpp from conda-forge with %s", filepath.Base(program))
 		_, err := run(ctx, process.Spec{Path: program, Args: []string{
-			"create", "--yes", "--quiet", "--prefix", r.dir, "--override-channels", "--channel", "conda-forge", condaPackage,
+			"create", "--yes", "--quiet", "--prefix", r.dir, "--override-channels", "--channel", "conda-forge",
+			fmt.Sprintf("llama.cpp>=%d", oldestBuild),
 		}})
 		if err != nil {
 			return fmt.Errorf("%s failed: %w", filepath.Base(program), err)

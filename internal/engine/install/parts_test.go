@@ -106,8 +106,8 @@ func TestWhatABuildSaysIsRead(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	m := machine{vectors: "AVX2", gpu: nvidia}
-	good := Build{CPUFeatures: []string{"AVX2"}, Devices: []Device{{}}, flags: neededFlags}
-	silent := Build{Devices: good.Devices, flags: neededFlags}
+	good := Build{CPUFeatures: []string{"AVX2"}, Devices: []Device{{}}}
+	silent := Build{Devices: good.Devices}
 	if got := append(warnings(good, m), warnings(silent, m)...); got != nil {
 		t.Errorf("warned without evidence: %q", got)
 	}
@@ -115,7 +115,7 @@ func TestWarnings(t *testing.T) {
 	poor.Warnings = warnings(poor, m)
 	home := t.TempDir()
 	first := strings.Join(poor.NewWarnings(home), "\n")
-	for _, want := range []string{"NVIDIA GPU", "without AVX2", "too old"} {
+	for _, want := range []string{"NVIDIA GPU", "without AVX2"} {
 		if !strings.Contains(first, want) {
 			t.Errorf("no %q in %q", want, first)
 		}

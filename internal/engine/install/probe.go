@@ -54,6 +54,9 @@ func inspect(ctx context.Context, home string, b Build, m machine) (Build, error
 		}
 	}
 	b.ID, b.Number, b.flags, b.CPUFeatures = p.ID, p.Number, p.Flags, p.CPUFeatures
+	if err := checkAge(b); err != nil {
+		return Build{}, err
+	}
 	// Free memory cannot be kept, but a machine without a GPU need not be asked.
 	if !kept || p.SawDevices || m.gpu != "" {
 		if b.Devices, err = b.ListDevices(ctx); err != nil {
@@ -66,6 +69,26 @@ func inspect(ctx context.Context, home string, b Build, m machine) (Build, error
 	}
 	b.Warnings = warnings(b, m)
 	return b, nil
+}
+
+// oldestBuild is the oldest that is supported, and the one that conda-forge has.
+const oldestBuild = 9222
+
+// neededFlags show the age of a build that does not know its own number.
+var neededFlags = []string{"--cache-ram", "--jinja", "--kv-unified", "--list-devices", "--no-ui", "--offline"}
+
+func checkAge(b Build) error {
+	// A build counts the commits of its clone, which are few in a shallow one.
+	const leastTrueNumber = 5000
+	if b.Number >= leastTrueNumber && b.Number < oldestBuild {
+		return fmt.Errorf("%s is too old: it is build %d, and evenpace needs %d or later", b.Path, b.Number, oldestBuild)
+	}
+	for _, flag := range neededFlags {
+		if !b.Has(flag) {
+			return fmt.Errorf("%s is too old: it has no %s, and evenpace needs build %d or later", b.Path, flag, oldestBuild)
+		}
+	}
+	return nil
 }
 
 // stampFiles changes when the program does, or the libraries that hold its kernels.
@@ -123,10 +146,7 @@ func (b Build) probe(ctx context.Context) (probe, error) {
 // cpuFeatures starts the engine on a model that is not there: it names its
 // instruction sets only on the way to a load.
 func (b Build) cpuFeatures(ctx context.Context) []string {
-	args := []string{"--model", filepath.Join(b.Path, "none.gguf"), "--host", "127.0.0.1", "--port", "0", "--api-key", rand.Text(), "-lv", "4"}
-	if b.Has("--offline") {
-		args = append(args, "--offline")
-	}
+	args := []string{"--model", filepath.Join(b.Path, "none.gguf"), "--host", "127.0.0.1", "--port", "0", "--api-key", rand.Text(), "-lv", "4", "--offline"}
 	// It exits without waiting for its logger, so now and then the line is lost.
 	for range 5 {
 		output, _ := b.ask(ctx, args...)
@@ -139,9 +159,6 @@ func (b Build) cpuFeatures(ctx context.Context) []string {
 
 // ListDevices asks the engine for its GPUs and their free memory at this moment.
 func (b Build) ListDevices(ctx context.Context) ([]Device, error) {
-	if !b.Has("--list-devices") {
-		return nil, nil
-	}
 	output, err := b.ask(ctx, "--list-devices")
 	return parseDevices(output), err
 }

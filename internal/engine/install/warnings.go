@@ -7,9 +7,6 @@ import (
 	"slices"
 )
 
-// neededFlags are those without which slots cannot be shared and saved.
-var neededFlags = []string{"--cache-ram", "--jinja", "--kv-unified"}
-
 func warnings(b Build, m machine) []string {
 	fix := "`evenpace engine install --source official` gets a better one"
 	switch b.Source {
@@ -26,9 +23,6 @@ func warnings(b Build, m machine) []string {
 	}
 	if m.vectors != "" && b.CPUFeatures != nil && !slices.Contains(b.CPUFeatures, m.vectors) {
 		found = append(found, fmt.Sprintf("this llama-server was built without %s, which this CPU has, so it is slower than it could be: %s", m.vectors, fix))
-	}
-	if i := slices.IndexFunc(neededFlags, func(flag string) bool { return !b.Has(flag) }); i >= 0 {
-		found = append(found, fmt.Sprintf("this llama-server is too old (it has no %s): %s", neededFlags[i], fix))
 	}
 	return found
 }
