@@ -45,7 +45,7 @@ type loaded struct {
 }
 
 func (l loaded) current() bool {
-	// A file can go without its model: one that was found in the other store.
+	// A model may use a file of the other store, which can be deleted without it.
 	gone := func(path string) bool { return path != "" && !exists(path) }
 	if gone(l.model.Weights) || gone(l.model.Projector) || slices.ContainsFunc(l.model.Adapters, gone) {
 		return false

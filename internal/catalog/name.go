@@ -38,11 +38,12 @@ func ParseName(text string) (Name, error) {
 	if text == "" {
 		return Name{}, infer.Invalidf("model", "model is required")
 	}
-	n := Name{Host: DefaultHost, Namespace: DefaultNamespace}
+	n := Name{Host: DefaultHost, Namespace: DefaultNamespace, Tag: DefaultTag}
 	parts := strings.SplitN(strings.TrimPrefix(text, "https://"), "/", 3)
-	var tagged bool
-	if n.Model, n.Tag, tagged = strings.Cut(parts[len(parts)-1], ":"); !tagged {
-		n.Tag = DefaultTag
+	model, tag, tagged := strings.Cut(parts[len(parts)-1], ":")
+	n.Model = model
+	if tagged {
+		n.Tag = tag
 	}
 	if len(parts) > 1 {
 		n.Namespace = parts[len(parts)-2]
@@ -56,13 +57,21 @@ func ParseName(text string) (Name, error) {
 	case "ollama.com":
 		n.Host = DefaultHost
 	}
-	if len(n.Host) > maxHost || len(n.Namespace) > maxPart || len(n.Model) > maxModel || len(n.Tag) > maxPart ||
-		!hostPattern.MatchString(n.Host) || !namespacePattern.MatchString(n.Namespace) ||
-		!partPattern.MatchString(n.Model) || !partPattern.MatchString(n.Tag) {
+	if !n.valid() {
 		return Name{}, infer.Invalidf("model",
 			"invalid model name %.200q: a name is [host/][namespace/]model[:tag], made of letters, digits, '_', '-' and '.'", text)
 	}
 	return n, nil
+}
+
+func (n Name) valid() bool {
+	fits := func(part string, pattern *regexp.Regexp, most int) bool {
+		return len(part) <= most && pattern.MatchString(part)
+	}
+	return fits(n.Host, hostPattern, maxHost) &&
+		fits(n.Namespace, namespacePattern, maxPart) &&
+		fits(n.Model, partPattern, maxModel) &&
+		fits(n.Tag, partPattern, maxPart)
 }
 
 // String is the shortest form of the name that has its tag.

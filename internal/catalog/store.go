@@ -21,12 +21,12 @@ import (
 //	names/     one JSON record for each name
 //	blobs/     sha256-<hex>, complete and checked
 //	shards/    links that give shards the names that llama.cpp wants
-//	partial/   downloads that can be resumed, their locks, and marks on spent blobs
+//	partial/   downloads that can be resumed, their locks, and marks on blobs to delete
 //	scratch/   other unfinished work
 //
 // A file reaches names/ or blobs/ only by a rename, after it was flushed, and
-// a record is written after its blobs. So a killed process leaves only litter
-// in the last two folders.
+// a record is written after its blobs. So a killed process leaves unfinished
+// files only in the last two folders.
 const (
 	storeVersion = 1
 
@@ -97,7 +97,8 @@ func (c *Catalog) recordPath(name Name) string {
 
 func (c *Catalog) loadOwn(name Name) (loaded, error) {
 	path := c.recordPath(name)
-	// Stat comes first, so that a change in between makes the result stale, not wrong for good.
+	// Stat comes before the read. If the file changes in between, the next lookup
+	// then sees that this result is out of date.
 	info, err := os.Stat(path)
 	if err != nil {
 		return loaded{}, orNoEntry(err)
@@ -110,7 +111,9 @@ func (c *Catalog) loadOwn(name Name) (loaded, error) {
 	if err != nil {
 		return loaded{}, err
 	}
-	model.Name, model.Digest, model.Modified = r.Name, r.Digest, info.ModTime()
+	model.Name = r.Name
+	model.Digest = r.Digest
+	model.Modified = info.ModTime()
 	return loaded{model: model, def: r.definition, path: path, info: info}, nil
 }
 
@@ -127,14 +130,15 @@ func readRecord(path string) (record, error) {
 		return record{}, err
 	}
 	var r record
-	if err = json.Unmarshal(data, &r); err == nil {
+	err = json.Unmarshal(data, &r)
+	if err == nil {
 		r.name, err = ParseName(r.Name)
 	}
 	if err == nil {
 		err = CheckDigest("sha256:" + r.Digest)
 	}
 	if err != nil {
-		// The cause is text only: a damaged store is not a bad request.
+		// The cause is not wrapped, or a client would get its status of 400 for our fault.
 		return record{}, fmt.Errorf("%s is damaged (%s): delete it, then pull or create the model again", path, err.Error())
 	}
 	return r, nil

@@ -59,10 +59,12 @@ func newLsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			summaries, rows := []modelSummary{}, []table.Row{}
+			summaries := []modelSummary{}
+			var rows []table.Row
 			for _, m := range all {
 				if len(args) == 0 || strings.Contains(strings.ToLower(m.Name), strings.ToLower(args[0])) {
-					summaries, rows = append(summaries, summarizeModel(m)), append(rows, modelRow(m))
+					summaries = append(summaries, summarizeModel(m))
+					rows = append(rows, modelRow(m))
 				}
 			}
 			for _, reason := range unusable {

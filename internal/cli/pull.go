@@ -59,7 +59,8 @@ func addModel(cmd *cobra.Command, verb string, work func(context.Context, func(p
 	finish()
 	if err != nil && ctx.Err() != nil {
 		return &exitError{code: 130, err: errors.New("interrupted: run the command again to go on")}
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s)\n", verb, model.Name, model.Header.Quantization, humanize.Bytes(uint64(model.Size)))

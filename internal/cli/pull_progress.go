@@ -29,7 +29,7 @@ type progressView struct {
 	w        io.Writer
 	terminal bool
 
-	digest string // of the file in hand
+	digest string // of the file being shown
 	bars   *mpb.Progress
 	bar    *mpb.Bar
 	last   pull.Event // the latest that was shown
@@ -80,16 +80,19 @@ func (v *progressView) drawBar(e pull.Event) {
 	default: // The file starts again.
 		v.bar.SetCurrent(e.Completed)
 	}
-	v.last, v.lastAt = e, time.Now()
+	v.last = e
+	v.lastAt = time.Now()
 }
 
 // printLine writes a file's start and end, and a line every ten seconds between.
 func (v *progressView) printLine(e pull.Event) {
-	if e == v.last || e.Digest == v.last.Digest && e.Completed < e.Total && time.Since(v.lastAt) < 10*time.Second {
+	midway := e.Digest == v.last.Digest && e.Completed < e.Total
+	if e == v.last || midway && time.Since(v.lastAt) < 10*time.Second {
 		return
 	}
 	fmt.Fprintf(v.w, "%s: %d%% of %s\n", progressLabel(e), 100*e.Completed/e.Total, humanize.Bytes(uint64(e.Total)))
-	v.last, v.lastAt = e, time.Now()
+	v.last = e
+	v.lastAt = time.Now()
 }
 
 func (v *progressView) finish() {

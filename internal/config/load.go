@@ -37,22 +37,13 @@ func Load(flags map[string]string) (Settings, error) {
 	s.Models = file.models
 	errs := file.errs
 	for _, key := range Keys {
-		inFile, isInFile := file.values[key.Name]
-		var v value
-		if text, ok := flags[key.Name]; ok {
-			v = value{text: text, source: "--" + key.Flag()}
-		} else if text := Getenv(key.Variable()); text != "" {
-			v = value{text: text, source: key.Variable()}
-		} else if isInFile {
-			v = inFile
-		} else if text := Getenv(key.Ollama); text != "" {
-			v = value{text: text, source: key.Ollama}
-		} else {
+		v, ok := key.lookUp(flags, file)
+		if !ok {
 			continue
 		}
 		errs = append(errs, key.apply(&s, v))
-		if isInFile && v != inFile {
-			// A mistake in the file should not lie in wait behind a variable.
+		if inFile, ok := file.values[key.Name]; ok && v != inFile {
+			// The file's value is checked too, or it would fail once the variable is unset.
 			errs = append(errs, key.apply(&Settings{}, inFile))
 		}
 	}
@@ -62,12 +53,27 @@ func Load(flags map[string]string) (Settings, error) {
 	return s, nil
 }
 
+// lookUp returns the key's value from the first source that gives one.
+func (k Key) lookUp(flags map[string]string, file *file) (value, bool) {
+	if text, ok := flags[k.Name]; ok {
+		return value{text: text, source: "--" + k.Flag()}, true
+	}
+	if text := Getenv(k.Variable()); text != "" {
+		return value{text: text, source: k.Variable()}, true
+	}
+	if v, ok := file.values[k.Name]; ok {
+		return v, true
+	}
+	text := Getenv(k.Ollama)
+	return value{text: text, source: k.Ollama}, text != ""
+}
+
 func (k Key) apply(s *Settings, v value) error {
 	text, err := k.clean(v)
 	if err == nil {
 		err = k.set(s, text)
 	}
-	// Ollama takes a few bytes for a size, and what ran there must start here.
+	// Ollama accepts a size of a few bytes, so in its variables that is no mistake.
 	if v.source == k.Ollama && errors.Is(err, errNoUnit) {
 		return nil
 	}

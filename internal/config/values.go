@@ -32,32 +32,43 @@ func setHost(s *Settings, text string) error {
 	bad := fmt.Errorf("%q is not an address: write one such as 127.0.0.1:11434 or 0.0.0.0", text)
 	port := defaultPort
 	if scheme, rest, ok := strings.Cut(text, "://"); ok {
-		switch text = rest; strings.ToLower(scheme) {
+		text = rest
+		switch strings.ToLower(scheme) {
 		case "http":
 			port = "80"
 		case "https":
-			port, s.Scheme = "443", "https"
+			port = "443"
+			s.Scheme = "https"
 		default:
 			return bad
 		}
 	}
-	host, path, _ := strings.Cut(text, "/")
-	if path = strings.Trim(path, "/"); path != "" {
+	address, path, _ := strings.Cut(text, "/")
+	path = strings.Trim(path, "/")
+	if path != "" {
 		s.BasePath = "/" + path
 	}
-	if h, p, err := net.SplitHostPort(host); err == nil {
-		host, port = h, cmp.Or(p, port)
-	} else if _, err := strconv.Atoi(host); err == nil {
-		host, port = "127.0.0.1", host
-	} else {
-		host = cmp.Or(strings.Trim(host, "[]"), "127.0.0.1")
+	host, givenPort := splitAddress(address)
+	port = cmp.Or(givenPort, port)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return bad
 	}
-	_, notIP := netip.ParseAddr(host)
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil || notIP != nil && !hostName.MatchString(host) {
+	if _, err := netip.ParseAddr(host); err != nil && !hostName.MatchString(host) {
 		return bad
 	}
 	s.Host = net.JoinHostPort(host, port)
 	return nil
+}
+
+// splitAddress reads a host, a port or both. The port is empty if none is given.
+func splitAddress(address string) (host, port string) {
+	if host, port, err := net.SplitHostPort(address); err == nil {
+		return host, port
+	}
+	if _, err := strconv.Atoi(address); err == nil {
+		return "127.0.0.1", address
+	}
+	return cmp.Or(strings.Trim(address, "[]"), "127.0.0.1"), ""
 }
 
 func parseText(text string) (string, error) { return text, nil }
@@ -65,7 +76,8 @@ func parseText(text string) (string, error) { return text, nil }
 func splitList(text string) []string {
 	var items []string
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

@@ -89,16 +89,18 @@ func sizeOf(path string) int64 {
 }
 
 // fetch brings a file into the store, once, and returns its digest.
-func (j *job) fetch(ctx context.Context, from download.Origin, f file) (digest string, err error) {
-	if digest = j.fetched[f.sum]; digest != "" {
+func (j *job) fetch(ctx context.Context, from download.Origin, f file) (string, error) {
+	if digest, ok := j.fetched[f.sum]; ok {
 		return digest, nil
 	}
-	if digest, err = j.fetchFromNearest(ctx, from, f); err == nil && f.sum != "" {
+	digest, err := j.fetchFromNearest(ctx, from, f)
+	if err == nil && f.sum != "" {
 		j.fetched[f.sum] = digest
 	}
 	return digest, err
 }
 
+// fetchFromNearest tries the store, then the hub's cache, then the network.
 func (j *job) fetchFromNearest(ctx context.Context, from download.Origin, f file) (digest string, err error) {
 	if f.url != "" && !j.stored(f) {
 		unlock, err := j.lock(ctx, f.sum)

@@ -52,8 +52,10 @@ func (j *job) openRepository(ctx context.Context, id string) (repository, error)
 	if !j.hub.offline {
 		r.files, err = j.listOnHub(ctx, r)
 	}
-	if errors.Is(err, ErrUnavailable) && (j.hub.offline || infer.AsError(err).Kind == infer.Internal) {
-		if r.files = j.hub.listInCache(id); len(r.files) > 0 {
+	outOfReach := errors.Is(err, ErrUnavailable) && infer.AsError(err).Kind == infer.Internal
+	if j.hub.offline || outOfReach {
+		r.files = j.hub.listInCache(id)
+		if len(r.files) > 0 {
 			j.say("using the copy in the Hugging Face cache")
 			err = nil
 		}
@@ -110,7 +112,8 @@ func (j *job) listOnHub(ctx context.Context, r repository) ([]file, error) {
 			}
 			if strings.HasPrefix(f.sum, "*") { // as the hub masks it for a gated model
 				return nil, j.hub.gated(r.id)
-			} else if !checksumPattern.MatchString(f.sum) {
+			}
+			if !checksumPattern.MatchString(f.sum) {
 				return nil, notHub
 			}
 			f.url = j.hub.endpoint + (&url.URL{Path: "/" + r.id + "/resolve/" + revision.SHA + "/" + f.path}).EscapedPath()
@@ -166,7 +169,8 @@ func listFolder(dir string) (files []file) {
 }
 
 func (h hubSettings) refusal(id string, response *http.Response, body []byte) error {
-	status, code := response.StatusCode, response.Header.Get("X-Error-Code")
+	status := response.StatusCode
+	code := response.Header.Get("X-Error-Code")
 	switch {
 	case code == "GatedRepo":
 		return h.gated(id)

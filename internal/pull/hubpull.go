@@ -28,7 +28,8 @@ func (j *job) pullFromHub(ctx context.Context, name catalog.Name) (catalog.Model
 	}
 	models := ggufModels(r.files)
 	var spec catalog.Spec
-	switch model, found := chooseModel(models, name.Tag); {
+	model, found := chooseModel(models, name.Tag)
+	switch {
 	case found:
 		spec, err = j.fetchGGUF(ctx, name, r, model)
 	case len(models) > 0 && (!hasSafetensors(r.files) || checkQuant(quant) != nil):

@@ -100,7 +100,8 @@ func (in *installer) place(ctx context.Context, r receipt, fill func() error) (B
 	}
 	var build Build
 	if err == nil {
-		if build, err = inspect(ctx, in.home, r.build(), in.machine); err != nil {
+		build, err = inspect(ctx, in.home, r.build(), in.machine)
+		if err != nil {
 			err = &unfitError{err}
 		}
 	}
@@ -112,7 +113,8 @@ func (in *installer) place(ctx context.Context, r receipt, fill func() error) (B
 
 // choose makes a placed build the one to use.
 func (r receipt) choose() error {
-	r.Version, r.Chosen = receiptVersion, time.Now().UTC()
+	r.Version = receiptVersion
+	r.Chosen = time.Now().UTC()
 	return writeJSON(r.dir+".json", r)
 }
 

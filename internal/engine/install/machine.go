@@ -71,7 +71,8 @@ func linuxGPU(root fs.FS) (maker string, rocm bool) {
 	nodes, _ := fs.Glob(root, "dev/dri/renderD*")
 	for _, node := range nodes {
 		data, _ := fs.ReadFile(root, "sys/class/drm/"+path.Base(node)+"/device/uevent")
-		switch card := string(data); {
+		card := string(data)
+		switch {
 		case strings.Contains(card, "PCI_ID=1002:"):
 			return amd, exists(root, "dev/kfd") && exists(root, "opt/rocm")
 		// Intel's integrated graphics, always in this slot, seldom beats the CPU.

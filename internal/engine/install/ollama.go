@@ -40,8 +40,8 @@ func ollamaEngine() string {
 func ollamaDirs() []string {
 	var dirs []string
 	if program, err := exec.LookPath("ollama"); err == nil {
-		if program, err = filepath.EvalSymlinks(program); err == nil {
-			dir := filepath.Dir(program)
+		if resolved, err := filepath.EvalSymlinks(program); err == nil {
+			dir := filepath.Dir(resolved)
 			dirs = append(dirs, filepath.Join(dir, "..", "lib", "ollama"), filepath.Join(dir, "lib", "ollama"))
 			// On a Mac it lies beside ollama, but in a bin folder that could be any build.
 			if runtime.GOOS == "darwin" && filepath.Base(dir) != "bin" {

@@ -49,22 +49,28 @@ func inspect(ctx context.Context, home string, b Build, m machine) (Build, error
 	data, _ := os.ReadFile(file)
 	kept := json.Unmarshal(data, &p) == nil && p.Version == probeVersion && p.Stamp == stamp && !isScript(b.Path)
 	if !kept {
-		if p, err = b.probe(ctx); err != nil {
+		p, err = b.probe(ctx)
+		if err != nil {
 			return Build{}, err
 		}
 	}
-	b.ID, b.Number, b.flags, b.CPUFeatures = p.ID, p.Number, p.Flags, p.CPUFeatures
+	b.ID = p.ID
+	b.Number = p.Number
+	b.flags = p.Flags
+	b.CPUFeatures = p.CPUFeatures
 	if err := checkAge(b); err != nil {
 		return Build{}, err
 	}
-	// Free memory cannot be kept, but a machine without a GPU need not be asked.
+	// Free memory changes, so the devices are listed each time, if there may be any.
 	if !kept || p.SawDevices || m.gpu != "" {
-		if b.Devices, err = b.ListDevices(ctx); err != nil {
+		b.Devices, err = b.ListDevices(ctx)
+		if err != nil {
 			return Build{}, err
 		}
 	}
 	if !kept {
-		p.Stamp, p.SawDevices = stamp, len(b.Devices) > 0
+		p.Stamp = stamp
+		p.SawDevices = len(b.Devices) > 0
 		_ = writeJSON(file, p) // a home that cannot be written costs only time
 	}
 	b.Warnings = warnings(b, m)
@@ -96,7 +102,8 @@ func stampFiles(path string) (string, error) {
 	resolved, err := filepath.EvalSymlinks(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return "", fmt.Errorf("there is no llama-server at %s", path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	dir := filepath.Dir(resolved)
@@ -136,7 +143,8 @@ func (b Build) probe(ctx context.Context) (probe, error) {
 		return probe{}, err
 	}
 	p := probe{Version: probeVersion, Flags: b.flags, CPUFeatures: b.cpuFeatures(ctx)}
-	if p.Number = parseNumber(version); p.Number == 0 {
+	p.Number = parseNumber(version)
+	if p.Number == 0 {
 		p.Number = condaNumber(b.Path)
 	}
 	p.ID = fmt.Sprintf("b%d-%s", p.Number, digest(fmt.Sprint(versionLines.FindString(version), p.Flags)))

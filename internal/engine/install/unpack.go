@@ -129,7 +129,8 @@ func (u *unpacker) add(name string, mode fs.FileMode, content io.Reader) error {
 			return err
 		}
 		n, err := io.Copy(f, io.LimitReader(content, u.room))
-		if u.room -= n; u.room == 0 {
+		u.room -= n
+		if u.room == 0 {
 			err = errors.New("it is larger than any release")
 		}
 		return errors.Join(err, f.Sync(), f.Close())
