@@ -13,14 +13,17 @@ import (
 
 // Generate streams an answer.
 func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.Progress)) (engine.Outcome, error) {
+	if e.maker != llamaCpp && e.info.Window > 0 {
+		job.MaxTokens = min(job.MaxTokens, e.info.Window) // clients mean "at most", but vLLM refuses more
+	}
 	path, body, err := e.request(job)
 	if err != nil {
 		return engine.Outcome{}, err
 	}
 	outcome, err := e.client.Stream(ctx, path, body, emit)
 	err = e.explain(err, "generate")
-	// vLLM and SGLang refuse a limit that reaches past the window, where clients
-	// mean "at most". Without the limit, the answer ends at the window.
+	// SGLang and older vLLM also refuse a limit that reaches past the window
+	// from the end of the prompt. Without the limit, the answer ends at the window.
 	if refused, ok := errors.AsType[*infer.Error](err); ok && refused.Kind == infer.TooLong &&
 		job.MaxTokens > 0 && outcome.AnswerTokens == 0 && e.maker != llamaCpp {
 		job.MaxTokens = 0
@@ -38,7 +41,13 @@ func (e *Engine) request(job engine.Job) (path string, body wire.Body, err error
 			return "", nil, err
 		}
 	}
+	if err := e.constrain(body, job.Request); err != nil {
+		return "", nil, err
+	}
 	body["model"] = e.model
+	if e.maker == vLLM && job.Request.Tenant != "" {
+		body["cache_salt"] = job.Request.Tenant // its prefix cache is otherwise shared between keys
+	}
 	options := job.Request.Options
 	switch e.maker {
 	case vLLM, sgLang:
@@ -81,15 +90,6 @@ func (e *Engine) completion(job engine.Job) (wire.Body, error) {
 	if job.MaxTokens == 0 && (e.maker == vLLM || e.maker == sgLang) {
 		body["max_tokens"] = nil // left out, it would be 16
 	}
-	switch {
-	case req.Format == nil:
-	case e.maker == llamaCpp:
-		body["json_schema"] = wire.Schema(req.Format)
-	case e.maker == vLLM || e.maker == sgLang:
-		body["response_format"] = wire.Body{"type": "json_schema", "json_schema": wire.Body{"name": "answer", "schema": wire.Schema(req.Format)}}
-	default:
-		return nil, infer.Errorf(infer.Unsupported, "this model's engine keeps to a JSON format only in a chat")
-	}
 	return body, nil
 }
 
@@ -103,15 +103,30 @@ func ollamaEffort(think infer.Think) string {
 }
 
 // These engines say that a prompt is too long only in words.
-var contextLength = regexp.MustCompile(`(?i)(?:context|model) length (?:is only |is |of |\()(\d+)`)
+var (
+	contextLength = regexp.MustCompile(`(?i)(?:(?:context|model) length (?:is only |is |of |\()|greater than max_model_len=(?:max_total_tokens=)?)(\d+)`)
+	promptLength  = regexp.MustCompile(`(\d+) input tokens[,.]`)
+)
 
 // tooLong makes a TooLong error of a refusal that speaks of the context length.
 func tooLong(err error) error {
 	refusal := infer.AsError(err)
-	match := contextLength.FindStringSubmatch(refusal.Message)
-	if match == nil || refusal.Kind == infer.TooLong {
+	limit := numberIn(refusal.Message, contextLength)
+	if limit == 0 || refusal.Kind == infer.TooLong {
 		return err
 	}
-	limit, _ := strconv.Atoi(match[1])
-	return &infer.Error{Kind: infer.TooLong, Message: refusal.Message, Limit: limit}
+	return &infer.Error{
+		Kind: infer.TooLong, Limit: limit, Tokens: numberIn(refusal.Message, promptLength),
+		Message: "the input exceeds the context length of this model's engine: " + refusal.Message,
+	}
+}
+
+// numberIn returns the number that pattern captures in text, or 0.
+func numberIn(text string, pattern *regexp.Regexp) int {
+	match := pattern.FindStringSubmatch(text)
+	if match == nil {
+		return 0
+	}
+	number, _ := strconv.Atoi(match[1])
+	return number
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/evenpace/evenpace/internal/host"
 )
 
-// vLLM takes this share of each of its GPUs unless told otherwise, whatever
-// the model's size.
-const vLLMShare = 0.9
+// vLLM takes at least this share of each of its GPUs unless told otherwise,
+// whatever the model's size.
+const vLLMShare = 0.92
 
 // Memory is what a model's command will take, as far as can be told before it
 // starts: from config.yaml, or else from the command line. Zero is unknown.

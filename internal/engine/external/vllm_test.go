@@ -30,8 +30,8 @@ func TestMain(m *testing.M) {
 
 const standInWindow = 64
 
-// standIn follows vLLM's documented routes, shapes and defaults. It takes a
-// word for a token. vLLM itself needs a GPU.
+// standIn follows the routes, shapes, defaults and refusals of vLLM 0.36. It
+// takes a word for a token. vLLM itself needs a GPU.
 func standIn(devMode bool) http.Handler {
 	var asleep atomic.Bool
 	var generated atomic.Int64
@@ -67,12 +67,17 @@ func standIn(devMode bool) http.Handler {
 			}
 			prompt := len(strings.Fields(body.Prompt))
 			limit := standInWindow - prompt
-			if limit <= 0 || body.Limit != nil && *body.Limit > limit {
-				w.WriteHeader(http.StatusBadRequest)
-				fmt.Fprintf(w, `{"error":{"message":"This model's maximum context length is %d tokens.","type":"BadRequestError","code":400}}`, standInWindow)
+			if body.Limit != nil && *body.Limit > standInWindow {
+				refuse(w, fmt.Sprintf("max_tokens=%d cannot be greater than max_model_len=%d. Please request fewer output tokens.", *body.Limit, standInWindow))
 				return
-			} else if body.Limit != nil {
-				limit = *body.Limit
+			}
+			if limit <= 0 {
+				refuse(w, fmt.Sprintf("This model's maximum context length is %d tokens. However, your prompt contains %d input tokens, "+
+					"which exceeds this limit even without any output tokens.", standInWindow, prompt))
+				return
+			}
+			if body.Limit != nil {
+				limit = min(limit, *body.Limit)
 			}
 			for range limit {
 				fmt.Fprintf(w, "data: {\"choices\":[{%s,\"finish_reason\":null}]}\n\n", choice)
@@ -92,6 +97,11 @@ func standIn(devMode bool) http.Handler {
 		})
 	}
 	return mux
+}
+
+func refuse(w http.ResponseWriter, message string) {
+	w.WriteHeader(http.StatusBadRequest)
+	fmt.Fprintf(w, `{"error":{"message":%q,"type":"BadRequestError","code":400}}`, message)
 }
 
 func vllmCommand(devMode string, flags ...string) config.ExternalModel {
@@ -145,8 +155,8 @@ func TestVLLMLimits(t *testing.T) {
 		}
 	}
 	_, _, err := generate(t.Context(), e, chat(strings.Repeat("one ", 100), 5))
-	if wantKind(t, err, infer.TooLong); infer.AsError(err).Limit != standInWindow {
-		t.Errorf("the error has no limit: %+v", err)
+	if wantKind(t, err, infer.TooLong); infer.AsError(err).Limit != standInWindow || infer.AsError(err).Tokens != 100 {
+		t.Errorf("the error lacks the limit or the prompt's size: %+v", err)
 	}
 	if count, err := e.Pulse(t.Context()); count != 2*(standInWindow-2) {
 		t.Errorf("pulse %d, %v; want the tokens generated", count, err)
@@ -211,9 +221,9 @@ func TestEstimate(t *testing.T) {
 		gpus      []host.GPU
 		ram, vram int64
 	}{
-		{[]string{"vllm", "serve", "m"}, cards, 0, 900},
+		{[]string{"vllm", "serve", "m"}, cards, 0, 920},
 		{[]string{"/env/bin/vllm", "serve", "-tp", "2", "--gpu_memory_utilization=0.5"}, cards, 0, 1000},
-		{[]string{"vllm", "serve", "--tensor-parallel-size", "16"}, cards, 0, 3600},
+		{[]string{"vllm", "serve", "--tensor-parallel-size", "16"}, cards, 0, 3680},
 		{[]string{"llama-server", "-m", weights}, nil, 70, 0},
 		{[]string{"llama-server", "-m", weights}, cards, 0, 70},
 		{[]string{"ollama", "serve"}, cards, 0, 0},

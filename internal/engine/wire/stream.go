@@ -51,6 +51,9 @@ func (c *Client) Stream(ctx context.Context, path string, body Body, emit func(e
 		event := next.event()
 		next.account(&outcome, event)
 		emit(engine.Progress{Event: event, Tokens: outcome.AnswerTokens, CachedTokens: outcome.CachedTokens})
+		if err := next.finish(&outcome); err != nil {
+			return outcome, err
+		}
 	}
 	if outcome.Finish == "" {
 		return outcome, lost(ctx, cmp.Or(lines.Err(), io.ErrUnexpectedEOF))
@@ -110,6 +113,7 @@ type choice struct {
 		Content []logprob `json:"content"`
 	} `json:"logprobs"`
 	FinishReason string `json:"finish_reason"`
+	StopReason   any    `json:"stop_reason"` // vLLM's: the stop sequence, or a token id
 }
 
 type logprob struct {
@@ -161,18 +165,32 @@ func (c *chunk) account(o *engine.Outcome, event infer.Event) {
 	case !event.Empty():
 		o.AnswerTokens++
 	}
-	o.StopWord = cmp.Or(c.StopWord, c.Verbose.StopWord, o.StopWord)
-	reason := c.StopType
+}
+
+// finishes are the words in which engines end an answer in good order.
+var finishes = map[string]infer.Finish{
+	"stop": infer.FinishStop, "eos": infer.FinishStop, "word": infer.FinishStop,
+	"eos_token": infer.FinishStop, "stop_sequence": infer.FinishStop,
+	"length": infer.FinishLength, "limit": infer.FinishLength,
+	"tool_calls": infer.FinishToolCalls, "function_call": infer.FinishToolCalls,
+	"content_filter": infer.FinishFiltered,
+}
+
+// finish notes why the answer ended, if this chunk says. Any other reason, such
+// as "abort" or "error", leaves an answer that must not pass for a whole one.
+func (c *chunk) finish(o *engine.Outcome) error {
+	reason, word := c.StopType, ""
 	if len(c.Choices) > 0 {
 		reason = c.Choices[0].FinishReason
+		word, _ = c.Choices[0].StopReason.(string)
 	}
-	switch reason {
-	case "":
-	case "length", "limit":
-		o.Finish = infer.FinishLength
-	case "tool_calls":
-		o.Finish = infer.FinishToolCalls
-	default:
-		o.Finish = infer.FinishStop
+	o.StopWord = cmp.Or(c.StopWord, c.Verbose.StopWord, word, o.StopWord)
+	if reason == "" {
+		return nil
 	}
+	o.Finish = finishes[reason]
+	if o.Finish == "" {
+		return infer.Errorf(infer.Interrupted, "the engine broke off the answer with the reason %q; send the request again", reason)
+	}
+	return nil
 }
