@@ -53,7 +53,7 @@ func guarded(settings config.Settings, next http.Handler) http.Handler {
 		AllowOriginFunc:     func(string) bool { return true }, // checkSource has refused the others
 		AllowedMethods:      methods,
 		AllowedHeaders:      []string{"*"},
-		ExposedHeaders:      []string{"X-Request-Id", "Request-Id", "Retry-After"},
+		ExposedHeaders:      []string{"X-Request-Id", "Request-Id", "Retry-After", wire.DroppedTurnsHeader},
 		AllowPrivateNetwork: true,
 		MaxAge:              12 * 60 * 60,
 	})

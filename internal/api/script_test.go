@@ -28,6 +28,7 @@ type script struct {
 	wait   func(context.Context) // runs before the events
 
 	got   *infer.Request
+	embed *infer.EmbedRequest
 	moves []string
 }
 
@@ -48,6 +49,7 @@ func (s *script) Generate(ctx context.Context, req *infer.Request, emit func(inf
 }
 
 func (s *script) Embed(_ context.Context, req *infer.EmbedRequest) (infer.Embeddings, error) {
+	s.embed = req
 	result := infer.Embeddings{}
 	for range req.Inputs {
 		result.Vectors = append(result.Vectors, []float32{0.6, 0.8})

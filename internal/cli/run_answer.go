@@ -53,11 +53,16 @@ func (c *conversation) ask(ctx context.Context, text string) error {
 	if answer.Message.Content != "" {
 		c.turns = append(c.turns, question, answer.Message)
 	}
+	if answer.DroppedTurns > 0 {
+		fmt.Fprintf(c.stderr, "(the chat is longer than the window, so the model did not see %d of its oldest messages)\n", answer.DroppedTurns)
+	}
 	switch {
 	case err != nil:
 		return err
 	case c.json:
 		return printJSON(c.stdout, answer)
+	case answer.Reason == "content_filter":
+		fmt.Fprintln(c.stderr, "(the answer was cut by the engine's content filter)")
 	case answer.Reason == "length" && c.request.Options["num_predict"] == nil:
 		fmt.Fprintln(c.stderr, "(the answer was cut at the model's limit on length)")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strconv"
 	"strings"
 	"time"
 
@@ -84,6 +85,7 @@ type Chat struct {
 // Answer is a whole turn and what it took.
 type Answer struct {
 	RequestID    string        `json:"request_id"`
+	DroppedTurns int           `json:"dropped_turns,omitempty"` // messages left out to make the chat fit
 	Message      Message       `json:"message"`
 	Done         bool          `json:"done"`
 	Reason       string        `json:"done_reason"`
@@ -113,6 +115,7 @@ func (c *Client) Chat(ctx context.Context, chat Chat, piece func(Message) error)
 		return line.Done, piece(line.Message)
 	})
 	answer.RequestID = response.Header.Get("X-Request-Id")
+	answer.DroppedTurns, _ = strconv.Atoi(response.Header.Get("X-Dropped-Turns")) // absent when none were
 	answer.Message = Message{Role: "assistant", Content: content.String(), Thinking: thinking.String()}
 	return answer, err
 }

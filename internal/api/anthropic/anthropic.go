@@ -43,9 +43,11 @@ var Errors wire.Dialect = func(failure *wire.Failure) any {
 		kind = "api_error"
 	}
 	message := cause.Message
-	if cause.Kind == infer.TooLong {
-		// Claude Code looks for these words before it compacts a conversation.
+	// Claude Code looks for these words before it compacts a conversation.
+	if cause.Kind == infer.TooLong && cause.Tokens > 0 {
 		message = fmt.Sprintf("prompt is too long: %d tokens > %d maximum (%s)", cause.Tokens, cause.Limit, message)
+	} else if cause.Kind == infer.TooLong {
+		message = "prompt is too long: " + message
 	}
 	problem := object{"type": cmp.Or(errorTypes[failure.Status], kind), "message": message}
 	return object{"type": "error", "error": problem, "request_id": failure.RequestID}

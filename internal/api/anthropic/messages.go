@@ -18,7 +18,7 @@ func (s *Routes) messages(x *wire.Exchange) error {
 		return s.stream(x, req)
 	}
 	var answer wire.Answer
-	result, err := s.Service.Generate(x.Context(), req, answer.Add)
+	result, err := x.Generate(s.Service, req, answer.Add)
 	if err != nil {
 		return err
 	}
@@ -71,6 +71,8 @@ func stopReason(result infer.Result) (reason string, sequence *string) {
 	switch {
 	case result.Finish == infer.FinishLength:
 		return "max_tokens", nil
+	case result.Finish == infer.FinishFiltered:
+		return "refusal", nil
 	case result.Finish == infer.FinishToolCalls:
 		return "tool_use", nil
 	case result.StopWord != "":
@@ -92,7 +94,7 @@ type streamer struct {
 func (s *Routes) stream(x *wire.Exchange, req *infer.Request) error {
 	x.BreakStream = func(failure *wire.Failure) error { return x.Event("error", Errors(failure)) }
 	out := &streamer{x: x, model: req.Model, calls: map[int]int{}}
-	result, err := s.Service.Generate(x.Context(), req, out.add)
+	result, err := x.Generate(s.Service, req, out.add)
 	if err != nil {
 		return err
 	}

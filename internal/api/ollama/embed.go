@@ -1,11 +1,30 @@
 package ollama
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/evenpace/evenpace/internal/api/wire"
 	"github.com/evenpace/evenpace/internal/infer"
 )
+
+// embedFields are what both routes have in common.
+type embedFields struct {
+	callFields
+	Options map[string]json.RawMessage `json:"options"`
+}
+
+// contextLimit returns num_ctx, or 0 without one.
+func (f *embedFields) contextLimit() (int, error) {
+	options, err := infer.ParseOptions(f.Options)
+	switch {
+	case err != nil || options.ContextLimit == nil:
+		return 0, err
+	case *options.ContextLimit == 0:
+		return 0, infer.Invalidf("num_ctx", "input exceeds maximum context length and cannot be truncated further: num_ctx is 0")
+	}
+	return max(*options.ContextLimit, 0), nil
+}
 
 type embedResponse struct {
 	Model        string        `json:"model"`
@@ -17,7 +36,7 @@ type embedResponse struct {
 
 func (s *Routes) embed(x *wire.Exchange) error {
 	var body struct {
-		callFields
+		embedFields
 		Input      wire.TextOr[string] `json:"input"`
 		Truncate   *bool               `json:"truncate"`
 		Dimensions int                 `json:"dimensions"`
@@ -34,7 +53,7 @@ func (s *Routes) embed(x *wire.Exchange) error {
 			req.Inputs = append(req.Inputs, infer.Completion{Text: text})
 		}
 	}
-	result, err := s.embedOrLoad(x, body.callFields, req)
+	result, err := s.embedOrLoad(x, body.embedFields, req)
 	if err != nil {
 		return err
 	}
@@ -48,17 +67,17 @@ func (s *Routes) embed(x *wire.Exchange) error {
 // embeddings is the older route: one prompt, and a vector that is not scaled.
 func (s *Routes) embeddings(x *wire.Exchange) error {
 	var body struct {
-		callFields
+		embedFields
 		Prompt string `json:"prompt"`
 	}
 	if err := x.Read(&body); err != nil {
 		return err
 	}
-	req := &infer.EmbedRequest{Truncate: true}
+	req := &infer.EmbedRequest{}
 	if body.Prompt != "" {
 		req.Inputs = []infer.Completion{{Text: body.Prompt}}
 	}
-	result, err := s.embedOrLoad(x, body.callFields, req)
+	result, err := s.embedOrLoad(x, body.embedFields, req)
 	if err != nil {
 		return err
 	}
@@ -70,12 +89,15 @@ func (s *Routes) embeddings(x *wire.Exchange) error {
 }
 
 // embedOrLoad embeds the inputs. Without any, it only moves the model.
-func (s *Routes) embedOrLoad(x *wire.Exchange, fields callFields, req *infer.EmbedRequest) (result infer.Embeddings, err error) {
+func (s *Routes) embedOrLoad(x *wire.Exchange, fields embedFields, req *infer.EmbedRequest) (result infer.Embeddings, err error) {
 	if req.Call, err = fields.call(x); err != nil {
 		return result, err
 	}
 	if len(req.Inputs) == 0 {
 		_, err = s.move(x, req.Call)
+		return result, err
+	}
+	if req.ContextLimit, err = fields.contextLimit(); err != nil {
 		return result, err
 	}
 	result, err = s.Service.Embed(x.Context(), req)

@@ -182,7 +182,7 @@ func (s *Routes) answer(x *wire.Exchange, req *infer.Request, stream bool, l lay
 			return x.Line(l.chunk(model, message{Content: event.Text, Thinking: event.Reasoning}, event.Logprobs))
 		}
 	}
-	result, err := s.Service.Generate(x.Context(), req, emit)
+	result, err := x.Generate(s.Service, req, emit)
 	if err != nil {
 		return explainCloud(model, err)
 	}
@@ -212,8 +212,8 @@ func toolCalls(calls []infer.ToolCall) []toolCall {
 
 func closing(c chunk, result infer.Result) chunk {
 	c.Done, c.DoneReason, c.Context = true, "stop", result.Context
-	if result.Finish == infer.FinishLength {
-		c.DoneReason = "length"
+	if wire.CutShort(result.Finish) {
+		c.DoneReason = string(result.Finish)
 	}
 	// Clients divide by the durations, so none is zero.
 	c.metrics = &metrics{

@@ -211,7 +211,7 @@ func (s *Routes) chat(x *wire.Exchange) error {
 	}
 	head := newEnvelope("chatcmpl-"+x.ID, "chat.completion", body.Model)
 	var answer wire.Answer
-	result, err := s.Service.Generate(x.Context(), req, answer.Add)
+	result, err := x.Generate(s.Service, req, answer.Add)
 	if err != nil {
 		return err
 	}
@@ -230,7 +230,7 @@ func (s *Routes) streamChat(x *wire.Exchange, req *infer.Request, includeUsage b
 	head := newEnvelope("chatcmpl-"+x.ID, "chat.completion.chunk", req.Model)
 	role := infer.Assistant // sent once: some clients join every string of a delta
 	announced := map[int]bool{}
-	result, err := s.Service.Generate(x.Context(), req, func(event infer.Event) error {
+	result, err := x.Generate(s.Service, req, func(event infer.Event) error {
 		delta := &reply{Role: role, Content: event.Text, Reasoning: event.Reasoning}
 		role = ""
 		for _, piece := range event.ToolCalls {

@@ -127,7 +127,7 @@ func (s *Routes) completions(x *wire.Exchange) error {
 	if body.Stream {
 		emit = func(event infer.Event) error { return x.Event("", head.with(choice(event.Text, event.Logprobs, nil))) }
 	}
-	result, err := s.Service.Generate(x.Context(), req, emit)
+	result, err := x.Generate(s.Service, req, emit)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"math"
+	"slices"
 
 	"github.com/evenpace/evenpace/internal/api/wire"
 	"github.com/evenpace/evenpace/internal/infer"
@@ -31,8 +32,7 @@ func (s *Routes) embeddings(x *wire.Exchange) (err error) {
 	if err := x.Read(&body); err != nil {
 		return err
 	}
-	// Long inputs lose their tail as under Ollama: indexing jobs depend on it.
-	req := &infer.EmbedRequest{Truncate: true, Normalize: true, Dimensions: body.Dimensions}
+	req := &infer.EmbedRequest{Normalize: true, Dimensions: body.Dimensions}
 	if req.Call, err = x.Call(body.Model); err != nil {
 		return err
 	}
@@ -40,6 +40,10 @@ func (s *Routes) embeddings(x *wire.Exchange) (err error) {
 	switch {
 	case err != nil:
 		return err
+	case slices.ContainsFunc(req.Inputs, func(input infer.Completion) bool { return input.Tokens != nil }):
+		// Clients make them with OpenAI's tokenizer, and this model would read other words.
+		return infer.Invalidf("input", "input must be text, not token ids, which differ from model to model. "+
+			"In LangChain, use OpenAIEmbeddings(check_embedding_ctx_length=False)")
 	case body.Encoding != "" && body.Encoding != "float" && body.Encoding != "base64":
 		return infer.Invalidf("encoding_format", `encoding_format must be "float" or "base64"`)
 	case body.Dimensions < 0:

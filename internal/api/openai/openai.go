@@ -53,6 +53,8 @@ var Errors wire.Dialect = func(failure *wire.Failure) any {
 		problem["type"] = "not_found_error"
 	case failure.Status >= http.StatusInternalServerError:
 		problem["type"] = "server_error"
+	case cause.Kind == infer.TooLong && cause.Limit > 0 && cause.Tokens == 0:
+		problem["message"] = fmt.Sprintf("This model's maximum context length is %d tokens. (%s)", cause.Limit, cause.Message)
 	case cause.Kind == infer.TooLong && cause.Limit > 0:
 		// Agents look for these words before they shorten a conversation.
 		problem["message"] = fmt.Sprintf("This model's maximum context length is %d tokens. However, your messages resulted in %d tokens. (%s)",

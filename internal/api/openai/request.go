@@ -54,7 +54,7 @@ func (f *samplingFields) request(x *wire.Exchange, limitField string, limit *int
 		return nil, err
 	}
 	options := infer.Options{
-		Temperature: cmp.Or(f.Temperature, new(1.0)), TopP: cmp.Or(f.TopP, new(1.0)), TopK: f.TopK, MinP: f.MinP,
+		Temperature: f.Temperature, TopP: f.TopP, TopK: f.TopK, MinP: f.MinP,
 		PresencePenalty: f.PresencePenalty, FrequencyPenalty: f.FrequencyPenalty, RepeatPenalty: f.RepeatPenalty,
 		Seed: f.Seed, MaxTokens: limit, Stop: wire.Strings(f.Stop),
 	}
@@ -68,7 +68,8 @@ func (f *samplingFields) request(x *wire.Exchange, limitField string, limit *int
 		}
 		options.LogitBias[int32(token)] = bias
 	}
-	return &infer.Request{Call: call, Options: options}, nil
+	defaults := infer.Options{Temperature: new(1.0), TopP: new(1.0)}
+	return &infer.Request{Call: call, Options: options, Defaults: defaults}, nil
 }
 
 // parseEffort never makes thinking a demand: agents send an effort to any model.

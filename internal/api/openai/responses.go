@@ -56,7 +56,7 @@ func (s *Routes) responses(x *wire.Exchange) error {
 	}
 	r := &responder{x: x, body: &body, created: time.Now().Unix(), calls: map[int]*outputItem{}}
 	x.BreakStream = r.fail
-	result, err := s.Service.Generate(x.Context(), req, r.add)
+	result, err := x.Generate(s.Service, req, r.add)
 	if err != nil {
 		return err
 	}
@@ -168,13 +168,15 @@ func (r *responder) close(item *outputItem, status string) {
 	r.send("output_item.done", object{"output_index": item.index, "item": whole})
 }
 
+var incompleteReasons = map[infer.Finish]string{infer.FinishLength: "max_output_tokens", infer.FinishFiltered: "content_filter"}
+
 func (r *responder) finish(result infer.Result) error {
 	r.begin()
 	if len(r.items) == 0 {
 		r.speak(messageItem)
 	}
 	status := "completed"
-	if result.Finish == infer.FinishLength {
+	if wire.CutShort(result.Finish) {
 		status = "incomplete"
 	}
 	for i, item := range r.items {
@@ -186,7 +188,7 @@ func (r *responder) finish(result infer.Result) error {
 	}
 	response := r.response(status)
 	if status == "incomplete" {
-		response["incomplete_details"] = object{"reason": "max_output_tokens"}
+		response["incomplete_details"] = object{"reason": incompleteReasons[result.Finish]}
 	} else {
 		response["completed_at"] = time.Now().Unix()
 	}
@@ -220,7 +222,7 @@ func (r *responder) response(status string) object {
 		"model": b.Model, "output": output, "usage": nil, "error": nil, "incomplete_details": nil,
 		"instructions": b.Instructions, "max_output_tokens": b.MaxOutputTokens, "reasoning": b.Reasoning,
 		"tools": orElse(b.Tools, "[]"), "tool_choice": orElse(b.ToolChoice, `"auto"`), "parallel_tool_calls": cmp.Or(b.Parallel, new(true)),
-		"temperature": cmp.Or(b.Temperature, new(1.0)), "top_p": cmp.Or(b.TopP, new(1.0)), "top_logprobs": b.TopLogprobs,
+		"temperature": b.Temperature, "top_p": b.TopP, "top_logprobs": b.TopLogprobs,
 		"text": object{"format": orElse(b.Text.Format, `{"type":"text"}`)}, "truncation": cmp.Or(b.Truncation, "disabled"),
 		"presence_penalty": cmp.Or(b.PresencePenalty, new(0.0)), "frequency_penalty": cmp.Or(b.FrequencyPenalty, new(0.0)), "service_tier": "default",
 		"metadata": orElse(b.Metadata, "{}"), "store": false, "background": false, "previous_response_id": nil,

@@ -47,12 +47,12 @@ func (a *Answer) ToolCalls() []infer.ToolCall {
 }
 
 // WholeToolCalls returns the calls for a dialect that sends arguments as an
-// object. One that the token limit cut short is left out: it must not be run.
+// object. One that was cut short is left out: it must not be run.
 func (a *Answer) WholeToolCalls(finish infer.Finish) ([]infer.ToolCall, error) {
 	var whole []infer.ToolCall
 	for i, call := range a.ToolCalls() {
 		valid := json.Valid([]byte(call.Arguments))
-		if finish == infer.FinishLength && i == len(a.calls)-1 && (!valid || a.calls[i].arguments.Len() == 0) {
+		if CutShort(finish) && i == len(a.calls)-1 && (!valid || a.calls[i].arguments.Len() == 0) {
 			break
 		}
 		if !valid {
@@ -61,6 +61,11 @@ func (a *Answer) WholeToolCalls(finish infer.Finish) ([]infer.ToolCall, error) {
 		whole = append(whole, call)
 	}
 	return whole, nil
+}
+
+// CutShort reports whether an answer was ended before the model had finished.
+func CutShort(finish infer.Finish) bool {
+	return finish == infer.FinishLength || finish == infer.FinishFiltered
 }
 
 // CallID returns id, or a new one for a call that came without.

@@ -145,6 +145,23 @@ func (x *Exchange) Call(model string) (infer.Call, error) {
 	return infer.Call{ID: x.ID, Route: x.URL.Path, Tenant: tenant, Model: model}, nil
 }
 
+// DroppedTurnsHeader counts the messages that were left out to make a chat fit.
+const DroppedTurnsHeader = "X-Dropped-Turns"
+
+// Generate runs a request on service. Only events that say something reach
+// emit, so news of dropped turns starts no stream.
+func (x *Exchange) Generate(service infer.Service, req *infer.Request, emit func(infer.Event) error) (infer.Result, error) {
+	return service.Generate(x.Context(), req, func(event infer.Event) error {
+		if event.DroppedTurns > 0 {
+			x.SetHeader(DroppedTurnsHeader, strconv.Itoa(event.DroppedTurns))
+		}
+		if event.Empty() {
+			return nil
+		}
+		return emit(event)
+	})
+}
+
 // SetHeader sets a header of the answer.
 func (x *Exchange) SetHeader(name, value string) { x.w.Header().Set(name, value) }
 
