@@ -38,7 +38,7 @@ func New(c Config) http.Handler {
 	(&ollama.Routes{Service: c.Service, Catalog: c.Catalog, Pull: c.Pull}).Register(r.common)
 	(&openai.Routes{Service: c.Service, Catalog: c.Catalog}).Register(r.common)
 	(&anthropic.Routes{Service: c.Service, Catalog: c.Catalog}).Register(r.anthropic)
-	next := guarded(c.Settings, r)
+	next := guarded(c.Settings, new(wire.Budget).Limit(r))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		next.ServeHTTP(w, wire.Pace(w, r))
 	})

@@ -16,6 +16,7 @@ import (
 	"github.com/openai/openai-go/v3/responses"
 
 	"github.com/evenpace/evenpace/internal/gguf"
+	"github.com/evenpace/evenpace/internal/testengine"
 	"github.com/evenpace/evenpace/internal/testmodel"
 	"github.com/evenpace/evenpace/internal/testserver"
 )
@@ -47,6 +48,7 @@ type ollamaAnswer struct {
 const greedy = `"stream":false,"options":{"temperature":0,"num_predict":8}`
 
 func TestDialectsShareOneAnswerAndOneCache(t *testing.T) {
+	testengine.Essential(t)
 	s := testserver.Start(t)
 	s.Add(t, "m", testmodel.Path(t, testmodel.Llama))
 	question := testmodel.Words(1, 300)
@@ -103,6 +105,7 @@ func TestAnAgentsHabitsKeepTheCache(t *testing.T) {
 // This model opens a call and knows nothing more. The tool's name and its
 // arguments can come only from the engine's grammar.
 func TestToolChoiceForcesACall(t *testing.T) {
+	testengine.Essential(t)
 	s := testserver.Start(t)
 	s.Add(t, "m", testmodel.New(t, testmodel.Spec{Answer: []string{"<tool_call>\n"}}))
 	properties := map[string]any{"zone": map[string]any{"type": "string", "enum": []string{"UTC"}}}
@@ -155,6 +158,7 @@ func TestKeyOrderReachesThePromptAndTheGrammar(t *testing.T) {
 }
 
 func TestGenerate(t *testing.T) {
+	testengine.Essential(t)
 	s := testserver.Start(t)
 	s.Add(t, "m", testmodel.New(t, testmodel.Spec{Template: testmodel.ThinkingTemplate, Metadata: fillsIn}))
 	generate := func(fields string, args ...any) ollamaAnswer {
@@ -210,6 +214,7 @@ func TestImagesReachTheModel(t *testing.T) {
 }
 
 func TestEmbeddingsAndRanking(t *testing.T) {
+	testengine.Essential(t)
 	s := testserver.Start(t)
 	s.Add(t, "e", testmodel.Path(t, testmodel.Bert))
 	s.Add(t, "r", testmodel.Path(t, testmodel.Reranker))
@@ -229,10 +234,15 @@ func TestEmbeddingsAndRanking(t *testing.T) {
 	equal(t, "in base64", unpacked, vector)
 
 	list, err := openaiClient(s.URL).Embeddings.New(t.Context(), openai.EmbeddingNewParams{
-		Model: "e", Input: openai.EmbeddingNewParamsInputUnion{OfArrayOfStrings: []string{short, long}},
+		Model: "e", Input: openai.EmbeddingNewParamsInputUnion{OfArrayOfStrings: []string{short, short}},
 	})
 	must(t, err)
-	equal(t, "a long input is cut", []int{len(list.Data), len(list.Data[1].Embedding)}, []int{2, 128})
+	equal(t, "two whole vectors", []int{len(list.Data), len(list.Data[1].Embedding)}, []int{2, 128})
+	post(t, s.URL+"/api/embed", http.StatusOK, `{"model":"e","input":%q}`, long)
+	contains(t, post(t, s.URL+"/v1/embeddings", http.StatusBadRequest, `{"model":"e","input":%q}`, long), "context length")
+	contains(t, post(t, s.URL+"/api/embeddings", http.StatusBadRequest, `{"model":"e","prompt":%q}`, long), "context length")
+	post(t, s.URL+"/v1/rerank", http.StatusBadRequest, `{"model":"r","query":%q,"documents":[%q]}`, short, long)
+	post(t, s.URL+"/v1/rerank", http.StatusOK, `{"model":"r","query":%q,"documents":[%q],"truncate":true}`, short, long)
 	post(t, s.URL+"/api/embed", http.StatusBadRequest, `{"model":"e","input":%q,"truncate":false}`, long)
 
 	type result struct {

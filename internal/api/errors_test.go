@@ -51,7 +51,6 @@ var badRequests = []struct{ path, body, names string }{
 	{"/api/chat", `{"model":"m","messages":[{"role":"user","content":[]}]}`, "messages.content: expected a string"},
 	{"/api/chat", `{"model":"m","messages":[{"role":"king"}]}`, "messages[0].role"},
 	{"/api/chat", `{"model":"m","messages":[{"role":"user","images":["/home/me/photo.png"]}]}`, "messages[0].images[0]"},
-	{"/api/chat", `{"model":"m","messages":[{"role":"assistant","tool_calls":[{"function":{"name":"f","arguments":"x"}}]}]}`, "messages[0].tool_calls[0].function.arguments"},
 	{"/api/chat", `{` + hello + `,"tools":[{"function":{}}]}`, "tools[0].function.name"},
 	{"/api/chat", `{` + hello + `,"keep_alive":"soon"}`, "keep_alive"},
 	{"/api/chat", `{` + hello + `,"options":{"stop":"x"}}`, `option "stop"`},
@@ -216,7 +215,9 @@ func FuzzRequests(f *testing.F) {
 		}
 		for _, m := range service.got.Messages {
 			for _, call := range m.ToolCalls {
-				texts = append(texts, call.Arguments)
+				if call.Name == "" || call.Arguments == "" {
+					t.Fatalf("call %+v", call)
+				}
 			}
 			for _, image := range m.Images {
 				if image.At > len(m.Content) || len(image.Data) == 0 {

@@ -53,7 +53,7 @@ func (s *Routes) embed(x *wire.Exchange) error {
 			req.Inputs = append(req.Inputs, infer.Completion{Text: text})
 		}
 	}
-	result, err := s.embedOrLoad(x, body.embedFields, req)
+	result, err := s.embedOrLoad(x, body.embedFields, "input", req)
 	if err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (s *Routes) embeddings(x *wire.Exchange) error {
 	if body.Prompt != "" {
 		req.Inputs = []infer.Completion{{Text: body.Prompt}}
 	}
-	result, err := s.embedOrLoad(x, body.embedFields, req)
+	result, err := s.embedOrLoad(x, body.embedFields, "prompt", req)
 	if err != nil {
 		return err
 	}
@@ -88,13 +88,16 @@ func (s *Routes) embeddings(x *wire.Exchange) error {
 	return x.JSON(map[string]any{"embedding": vector})
 }
 
-// embedOrLoad embeds the inputs. Without any, it only moves the model.
-func (s *Routes) embedOrLoad(x *wire.Exchange, fields embedFields, req *infer.EmbedRequest) (result infer.Embeddings, err error) {
+// embedOrLoad embeds the inputs, which came in inputField. Without any, it only
+// moves the model.
+func (s *Routes) embedOrLoad(x *wire.Exchange, fields embedFields, inputField string, req *infer.EmbedRequest) (result infer.Embeddings, err error) {
 	if req.Call, err = fields.call(x); err != nil {
 		return result, err
 	}
 	if len(req.Inputs) == 0 {
-		_, err = s.move(x, req.Call)
+		if err = x.Misplaced(inputField); err == nil {
+			_, err = s.move(x, req.Call)
+		}
 		return result, err
 	}
 	if req.ContextLimit, err = fields.contextLimit(); err != nil {

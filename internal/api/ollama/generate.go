@@ -1,6 +1,7 @@
 package ollama
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 	"time"
@@ -83,6 +84,9 @@ func (s *Routes) chat(x *wire.Exchange) error {
 		return err
 	}
 	if len(body.Messages) == 0 {
+		if err := x.Misplaced("messages"); err != nil {
+			return err
+		}
 		return s.loadOrUnload(x, req.Call, chatLayout)
 	}
 	if req.Messages, err = parseMessages(body.Messages); err != nil {
@@ -91,7 +95,7 @@ func (s *Routes) chat(x *wire.Exchange) error {
 	if req.Tools, err = parseTools(body.Tools); err != nil {
 		return err
 	}
-	return s.answer(x, req, unlessFalse(body.Stream), chatLayout)
+	return s.answer(x, req, &body.generationFields, chatLayout)
 }
 
 func (s *Routes) generate(x *wire.Exchange) error {
@@ -100,6 +104,9 @@ func (s *Routes) generate(x *wire.Exchange) error {
 		return err
 	}
 	req, err := body.request(x)
+	if err == nil && body.Prompt == "" {
+		err = x.Misplaced("prompt")
+	}
 	switch {
 	case err != nil:
 		return err
@@ -124,7 +131,7 @@ func (s *Routes) generate(x *wire.Exchange) error {
 		req.Context = body.Context
 	}
 	req.Template, req.WantContext = body.Template, !body.Raw
-	return s.answer(x, req, unlessFalse(body.Stream), generateLayout)
+	return s.answer(x, req, &body.generationFields, generateLayout)
 }
 
 // move loads a model, or with a keep_alive of 0 unloads it, and says which.
@@ -168,7 +175,13 @@ func (s *Routes) loadOrUnload(x *wire.Exchange, call infer.Call, l layout) error
 	return x.JSON(last)
 }
 
-func (s *Routes) answer(x *wire.Exchange, req *infer.Request, stream bool, l layout) error {
+var unmet = wire.Unmet{"_debug_render_only": {"false"}}
+
+func (s *Routes) answer(x *wire.Exchange, req *infer.Request, fields *generationFields, l layout) error {
+	if err := cmp.Or(unmet.Check(x), fields.Extend(x, req)); err != nil {
+		return err
+	}
+	stream := unlessFalse(fields.Stream)
 	// held is what the client has yet to get: in a stream, only the tool calls.
 	var held wire.Answer
 	model := req.Model

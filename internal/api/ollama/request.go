@@ -1,6 +1,7 @@
 package ollama
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -52,6 +53,7 @@ func parseKeepAlive(raw json.RawMessage) (*time.Duration, error) {
 // generationFields are what chat and generate have in common.
 type generationFields struct {
 	callFields
+	wire.Extensions
 	Stream      *bool                      `json:"stream"`
 	Format      json.RawMessage            `json:"format"`
 	Think       json.RawMessage            `json:"think"`
@@ -120,6 +122,7 @@ type message struct {
 	Images     []string   `json:"images,omitempty"`
 	ToolCalls  []toolCall `json:"tool_calls,omitempty"`
 	ToolName   string     `json:"tool_name,omitempty"`
+	Name       string     `json:"name,omitempty"` // what many clients send for tool_name
 	ToolCallID string     `json:"tool_call_id,omitempty"`
 }
 
@@ -152,6 +155,9 @@ func (m message) parse(prefix string) (infer.Message, error) {
 	if out.Role == "developer" {
 		out.Role = infer.System
 	}
+	if out.Role == infer.ToolRole {
+		out.ToolName = cmp.Or(m.ToolName, m.Name)
+	}
 	if !slices.Contains([]infer.Role{infer.System, infer.User, infer.Assistant, infer.ToolRole}, out.Role) {
 		return out, infer.Invalidf(prefix+"role", "%srole must be system, user, assistant or tool, not %q", prefix, m.Role)
 	}
@@ -159,22 +165,24 @@ func (m message) parse(prefix string) (infer.Message, error) {
 	pieces := strings.SplitN(m.Content, "[img]", len(m.Images)+1)
 	out.Content = strings.Join(pieces, "")
 	at := 0
+	var notes []string
 	for i, source := range m.Images {
 		data, err := wire.Image(fmt.Sprintf("%simages[%d]", prefix, i), source)
-		if err != nil {
-			return out, err
-		}
 		if i < len(pieces)-1 {
 			at += len(pieces[i])
 		}
-		out.Images = append(out.Images, infer.Image{Data: data, At: at})
-	}
-	for i, c := range m.ToolCalls {
-		call, err := wire.ToolCall(fmt.Sprintf("%stool_calls[%d].function", prefix, i), c.ID, c.Function.Name, "arguments", c.Function.Arguments)
-		if err != nil {
+		switch {
+		case err == nil:
+			out.Images = append(out.Images, infer.Image{Data: data, At: at})
+		case out.Role == infer.ToolRole: // the client cannot change what a tool returned
+			notes = append(notes, wire.ImageNote(source))
+		default:
 			return out, err
 		}
-		out.ToolCalls = append(out.ToolCalls, call)
+	}
+	out.Content = strings.Join(slices.Insert(notes, 0, out.Content), "\n")
+	for _, c := range m.ToolCalls {
+		out.ToolCalls = append(out.ToolCalls, wire.ToolCall(c.ID, c.Function.Name, c.Function.Arguments))
 	}
 	return out, nil
 }
@@ -191,7 +199,7 @@ func parseTools(list []tool) ([]infer.Tool, error) {
 	var tools []infer.Tool
 	for i, t := range list {
 		f := t.Function
-		parsed, err := wire.Tool(fmt.Sprintf("tools[%d].function", i), f.Name, f.Description, "parameters", f.Parameters)
+		parsed, err := wire.Tool(fmt.Sprintf("tools[%d].function", i), f.Name, f.Description, f.Parameters)
 		if err != nil {
 			return nil, err
 		}

@@ -1,54 +1,11 @@
 package openai
 
 import (
-	"cmp"
-	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/evenpace/evenpace/internal/api/wire"
 	"github.com/evenpace/evenpace/internal/infer"
 )
-
-type chatRequest struct {
-	samplingFields
-	toolChoiceFields
-	Messages []chatMessage `json:"messages"`
-	Tools    []struct {
-		Type     string `json:"type"`
-		Function struct {
-			Name        string          `json:"name"`
-			Description string          `json:"description"`
-			Parameters  json.RawMessage `json:"parameters"`
-		} `json:"function"`
-	} `json:"tools"`
-	MaxTokens           *int `json:"max_tokens"`
-	MaxCompletionTokens *int `json:"max_completion_tokens"`
-	ResponseFormat      struct {
-		Type       string `json:"type"`
-		JSONSchema struct {
-			Schema json.RawMessage `json:"schema"`
-		} `json:"json_schema"`
-	} `json:"response_format"`
-	Logprobs        bool   `json:"logprobs"`
-	TopLogprobs     int    `json:"top_logprobs"`
-	ReasoningEffort string `json:"reasoning_effort"`
-	Reasoning       struct {
-		Effort string `json:"effort"`
-	} `json:"reasoning"`
-	TemplateArguments struct {
-		EnableThinking *bool `json:"enable_thinking"`
-	} `json:"chat_template_kwargs"`
-}
-
-type chatMessage struct {
-	Role             string            `json:"role"`
-	Content          wire.TextOr[part] `json:"content"`
-	Reasoning        string            `json:"reasoning"`
-	ReasoningContent string            `json:"reasoning_content"`
-	ToolCalls        []toolCall        `json:"tool_calls"`
-	ToolCallID       string            `json:"tool_call_id"`
-}
 
 type toolCall struct {
 	Index    int          `json:"index"`
@@ -60,74 +17,6 @@ type toolCall struct {
 type functionCall struct {
 	Name      string `json:"name,omitempty"`
 	Arguments string `json:"arguments"`
-}
-
-func (body *chatRequest) parse(x *wire.Exchange) (*infer.Request, error) {
-	limitField, limit := "max_tokens", body.MaxTokens
-	if body.MaxCompletionTokens != nil {
-		limitField, limit = "max_completion_tokens", body.MaxCompletionTokens
-	}
-	req, err := body.request(x, limitField, limit)
-	if err != nil {
-		return nil, err
-	}
-	if req.Messages, err = parseMessages(body.Messages); err != nil {
-		return nil, err
-	}
-	for i, t := range body.Tools {
-		field := fmt.Sprintf("tools[%d]", i)
-		if t.Type != "function" && t.Type != "" {
-			return nil, infer.Invalidf(field+".type", `%s.type must be "function"`, field)
-		}
-		tool, err := wire.Tool(field+".function", t.Function.Name, t.Function.Description, "parameters", t.Function.Parameters)
-		if err != nil {
-			return nil, err
-		}
-		req.Tools = append(req.Tools, tool)
-	}
-	format := body.ResponseFormat
-	if req.Format, err = parseFormat("response_format", format.Type, "response_format.json_schema.schema", format.JSONSchema.Schema); err != nil {
-		return nil, err
-	}
-	if req.Think, err = parseEffort("reasoning_effort", cmp.Or(body.ReasoningEffort, body.Reasoning.Effort)); err != nil {
-		return nil, err
-	}
-	req.Think.Enabled = cmp.Or(body.TemplateArguments.EnableThinking, req.Think.Enabled)
-	if req.Logprobs = body.Logprobs; req.Logprobs {
-		req.TopLogprobs = body.TopLogprobs
-	}
-	return req, cmp.Or(wire.Range("top_logprobs", &body.TopLogprobs, 0, 20), body.apply(req))
-}
-
-func parseMessages(list []chatMessage) ([]infer.Message, error) {
-	if len(list) == 0 {
-		return nil, wire.Required("messages")
-	}
-	var messages []infer.Message
-	for i, in := range list {
-		field := fmt.Sprintf("messages[%d]", i)
-		m, err := parseContent(field+".content", in.Content)
-		if err != nil {
-			return nil, err
-		}
-		if m.Role, err = parseRole(field+".role", in.Role); err != nil {
-			return nil, err
-		}
-		if m.Role != infer.Assistant && in.Content.Text == nil && in.Content.List == nil {
-			return nil, wire.Required(field + ".content")
-		}
-		m.Reasoning, m.ToolCallID = cmp.Or(in.Reasoning, in.ReasoningContent), in.ToolCallID
-		for j, c := range in.ToolCalls {
-			call, err := parseCall(fmt.Sprintf("%s.tool_calls[%d].function", field, j), c.ID, c.Function.Name, c.Function.Arguments)
-			if err != nil {
-				return nil, err
-			}
-			m.ToolCalls = append(m.ToolCalls, call)
-		}
-		messages = append(messages, m)
-	}
-	wire.NameResults(messages)
-	return messages, nil
 }
 
 // envelope is a completion of either kind, or a chunk of one.
@@ -187,10 +76,31 @@ type chatChoice struct {
 }
 
 type reply struct {
-	Role      infer.Role `json:"role,omitempty"`
-	Content   string     `json:"content"`
-	Reasoning string     `json:"reasoning,omitempty"`
-	ToolCalls []toolCall `json:"tool_calls,omitempty"`
+	Role      infer.Role    `json:"role,omitempty"`
+	Content   string        `json:"content"`
+	Reasoning string        `json:"reasoning,omitempty"`
+	ToolCalls []toolCall    `json:"tool_calls,omitempty"`
+	Function  *functionCall `json:"function_call,omitempty"`
+}
+
+// finishFunctionCall is how the older "functions" API ends with a call.
+const finishFunctionCall infer.Finish = "function_call"
+
+// choice shapes a whole answer, or a piece of one, for the API that offered the tools.
+func (body *chatRequest) choice(said *reply, finish *infer.Finish) chatChoice {
+	if body.offersFunctions() {
+		if len(said.ToolCalls) > 0 && said.ToolCalls[0].Index == 0 {
+			said.Function = &said.ToolCalls[0].Function
+		}
+		said.ToolCalls = nil
+		if finish != nil && *finish == infer.FinishToolCalls {
+			finish = new(finishFunctionCall)
+		}
+	}
+	if body.Stream {
+		return chatChoice{Delta: said, Finish: finish}
+	}
+	return chatChoice{Message: said, Finish: finish}
 }
 
 type chatLogprobs struct {
@@ -207,7 +117,7 @@ func (s *Routes) chat(x *wire.Exchange) error {
 		return err
 	}
 	if body.Stream {
-		return s.streamChat(x, req, body.StreamOptions.IncludeUsage)
+		return s.streamChat(x, &body, req)
 	}
 	head := newEnvelope("chatcmpl-"+x.ID, "chat.completion", body.Model)
 	var answer wire.Answer
@@ -219,14 +129,14 @@ func (s *Routes) chat(x *wire.Exchange) error {
 	for i, call := range answer.ToolCalls() {
 		said.ToolCalls = append(said.ToolCalls, toolCall{Index: i, ID: call.ID, Type: "function", Function: functionCall{call.Name, call.Arguments}})
 	}
-	choice := chatChoice{Message: said, Finish: &result.Finish}
+	choice := body.choice(said, &result.Finish)
 	if body.Logprobs {
 		choice.Logprobs = &chatLogprobs{wire.Logprobs(answer.Logprobs)}
 	}
 	return x.JSON(head.with(choice).costing(result.Usage))
 }
 
-func (s *Routes) streamChat(x *wire.Exchange, req *infer.Request, includeUsage bool) error {
+func (s *Routes) streamChat(x *wire.Exchange, body *chatRequest, req *infer.Request) error {
 	head := newEnvelope("chatcmpl-"+x.ID, "chat.completion.chunk", req.Model)
 	role := infer.Assistant // sent once: some clients join every string of a delta
 	announced := map[int]bool{}
@@ -241,7 +151,7 @@ func (s *Routes) streamChat(x *wire.Exchange, req *infer.Request, includeUsage b
 			}
 			delta.ToolCalls = append(delta.ToolCalls, call)
 		}
-		choice := chatChoice{Delta: delta}
+		choice := body.choice(delta, nil)
 		if len(event.Logprobs) > 0 {
 			choice.Logprobs = &chatLogprobs{wire.Logprobs(event.Logprobs)}
 		}
@@ -250,5 +160,5 @@ func (s *Routes) streamChat(x *wire.Exchange, req *infer.Request, includeUsage b
 	if err != nil {
 		return err
 	}
-	return head.end(x, chatChoice{Delta: &reply{Role: role}, Finish: &result.Finish}, result.Usage, includeUsage)
+	return head.end(x, body.choice(&reply{Role: role}, &result.Finish), result.Usage, body.StreamOptions.IncludeUsage)
 }

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"unicode/utf8"
@@ -11,17 +12,18 @@ import (
 
 type completionRequest struct {
 	samplingFields
-	Prompt    json.RawMessage `json:"prompt"`
-	Suffix    string          `json:"suffix"`
-	MaxTokens *int            `json:"max_tokens"`
-	Logprobs  *int            `json:"logprobs"`
-	Echo      bool            `json:"echo"`
+	Prompt         json.RawMessage `json:"prompt"`
+	Suffix         string          `json:"suffix"`
+	MaxTokens      *int            `json:"max_tokens"`
+	Logprobs       *int            `json:"logprobs"`
+	Echo           bool            `json:"echo"`
+	ResponseFormat responseFormat  `json:"response_format"`
 }
 
 // parseInputs reads a string, a list of token ids, or a list of either.
-func parseInputs(field string, raw json.RawMessage) ([]infer.Completion, error) {
+func parseInputs(x *wire.Exchange, field string, raw json.RawMessage) ([]infer.Completion, error) {
 	if wire.Absent(raw) {
-		return nil, wire.Required(field)
+		return nil, x.Missing(field)
 	}
 	var one wire.TextOr[int32]
 	list := []wire.TextOr[int32]{}
@@ -51,7 +53,7 @@ func (body *completionRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	prompts, err := parseInputs("prompt", body.Prompt)
+	prompts, err := parseInputs(x, "prompt", body.Prompt)
 	switch {
 	case err != nil:
 		return nil, err
@@ -69,7 +71,10 @@ func (body *completionRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 	if body.Logprobs != nil {
 		req.Logprobs, req.TopLogprobs = true, *body.Logprobs
 	}
-	return req, wire.Range("logprobs", body.Logprobs, 0, 20)
+	if req.Format, err = body.ResponseFormat.parse(); err != nil {
+		return nil, err
+	}
+	return req, cmp.Or(wire.Range("logprobs", body.Logprobs, 0, 20), body.Extend(x, req))
 }
 
 type textChoice struct {

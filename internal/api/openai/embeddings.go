@@ -16,6 +16,12 @@ type inputUsage struct {
 	TotalTokens  int `json:"total_tokens"`
 }
 
+// unmetInVectors are other servers' additions to embedding and reranking.
+var unmetInVectors = wire.Unmet{
+	"truncate_prompt_tokens": nil, "max_tokens_per_doc": {"0"}, "instruction": nil,
+	"add_special_tokens": {"true"}, "normalize": {"true"}, "embd_normalize": {"2"},
+}
+
 type embedding struct {
 	Object string `json:"object"`
 	Index  int    `json:"index"`
@@ -36,7 +42,7 @@ func (s *Routes) embeddings(x *wire.Exchange) (err error) {
 	if req.Call, err = x.Call(body.Model); err != nil {
 		return err
 	}
-	req.Inputs, err = parseInputs("input", body.Input)
+	req.Inputs, err = parseInputs(x, "input", body.Input)
 	switch {
 	case err != nil:
 		return err
@@ -48,6 +54,9 @@ func (s *Routes) embeddings(x *wire.Exchange) (err error) {
 		return infer.Invalidf("encoding_format", `encoding_format must be "float" or "base64"`)
 	case body.Dimensions < 0:
 		return infer.Invalidf("dimensions", "dimensions must not be negative")
+	}
+	if err := unmetInVectors.Check(x); err != nil {
+		return err
 	}
 	result, err := s.Service.Embed(x.Context(), req)
 	if err != nil {

@@ -3,7 +3,6 @@ package openai
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -12,25 +11,30 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
-// samplingFields are what every route that generates has in common. top_k,
-// min_p and repetition_penalty are the additions that other servers accept.
+// samplingFields are what every route that generates has in common, with the
+// additions that other servers accept.
 type samplingFields struct {
+	wire.Extensions
 	Model         string `json:"model"`
 	Stream        bool   `json:"stream"`
 	StreamOptions struct {
 		IncludeUsage bool `json:"include_usage"`
 	} `json:"stream_options"`
-	N                *int                `json:"n"`
-	Temperature      *float64            `json:"temperature"`
-	TopP             *float64            `json:"top_p"`
-	TopK             *int                `json:"top_k"`
-	MinP             *float64            `json:"min_p"`
-	PresencePenalty  *float64            `json:"presence_penalty"`
-	FrequencyPenalty *float64            `json:"frequency_penalty"`
-	RepeatPenalty    *float64            `json:"repetition_penalty"`
-	Seed             *int                `json:"seed"`
-	Stop             wire.TextOr[string] `json:"stop"`
-	LogitBias        map[string]float64  `json:"logit_bias"`
+	N                  *int                `json:"n"`
+	Temperature        *float64            `json:"temperature"`
+	TopP               *float64            `json:"top_p"`
+	TopK               *int                `json:"top_k"`
+	MinP               *float64            `json:"min_p"`
+	PresencePenalty    *float64            `json:"presence_penalty"`
+	FrequencyPenalty   *float64            `json:"frequency_penalty"`
+	RepeatPenalty      *float64            `json:"repetition_penalty"`
+	LlamaRepeatPenalty *float64            `json:"repeat_penalty"`
+	RepeatLastN        *int                `json:"repeat_last_n"`
+	TypicalP           *float64            `json:"typical_p"`
+	Predict            *int                `json:"n_predict"`
+	Seed               *int                `json:"seed"`
+	Stop               wire.TextOr[string] `json:"stop"`
+	LogitBias          map[string]float64  `json:"logit_bias"`
 }
 
 // request starts a request whose token limit came in limitField.
@@ -41,6 +45,9 @@ func (f *samplingFields) request(x *wire.Exchange, limitField string, limit *int
 	}
 	if f.N != nil && *f.N != 1 {
 		return nil, infer.Invalidf("n", "n must be 1: send one request for each answer")
+	}
+	if limit == nil {
+		limitField, limit = "n_predict", f.Predict
 	}
 	// Clients written for llama.cpp send -1 for no limit.
 	if limit != nil && *limit < 1 && *limit != -1 {
@@ -55,7 +62,8 @@ func (f *samplingFields) request(x *wire.Exchange, limitField string, limit *int
 	}
 	options := infer.Options{
 		Temperature: f.Temperature, TopP: f.TopP, TopK: f.TopK, MinP: f.MinP,
-		PresencePenalty: f.PresencePenalty, FrequencyPenalty: f.FrequencyPenalty, RepeatPenalty: f.RepeatPenalty,
+		PresencePenalty: f.PresencePenalty, FrequencyPenalty: f.FrequencyPenalty,
+		RepeatPenalty: cmp.Or(f.RepeatPenalty, f.LlamaRepeatPenalty), RepeatLastN: f.RepeatLastN, TypicalP: f.TypicalP,
 		Seed: f.Seed, MaxTokens: limit, Stop: wire.Strings(f.Stop),
 	}
 	for key, bias := range f.LogitBias {
@@ -81,7 +89,7 @@ func parseEffort(field, effort string) (infer.Think, error) {
 		return infer.Think{Enabled: new(false)}, nil
 	case "minimal":
 		effort = "low"
-	case "xhigh":
+	case "xhigh", "ultra":
 		effort = "max"
 	case "low", "medium", "high", "max":
 	default:
@@ -95,8 +103,9 @@ func parseFormat(field, kind, schemaField string, schema json.RawMessage) (*infe
 	switch kind {
 	case "", "text":
 		return nil, nil
-	case "json_object":
-		return &infer.Format{}, nil
+	case "json_object": // llama.cpp takes a schema here too
+		schema, err := wire.Object(schemaField, schema)
+		return &infer.Format{Schema: schema}, err
 	case "json_schema":
 		if wire.Absent(schema) {
 			return nil, wire.Required(schemaField)
@@ -105,6 +114,20 @@ func parseFormat(field, kind, schemaField string, schema json.RawMessage) (*infe
 		return &infer.Format{Schema: schema}, err
 	}
 	return nil, infer.Invalidf(field+".type", "%s.type must be text, json_object or json_schema", field)
+}
+
+// responseFormat is the format of chat and text completions.
+type responseFormat struct {
+	Type       string          `json:"type"`
+	Schema     json.RawMessage `json:"schema"` // where llama.cpp has it
+	JSONSchema struct {
+		Schema json.RawMessage `json:"schema"`
+	} `json:"json_schema"`
+}
+
+func (f responseFormat) parse() (*infer.Format, error) {
+	schema := orElse(f.JSONSchema.Schema, string(f.Schema))
+	return parseFormat("response_format", f.Type, "response_format.json_schema.schema", schema)
 }
 
 // toolChoiceFields steer tool calls, in chat completions and in Responses.
@@ -180,57 +203,4 @@ func (a *allowedTools) among(tools []infer.Tool) (kept []infer.Tool) {
 		}
 	}
 	return kept
-}
-
-// part is a piece of a message, in chat completions or in Responses.
-type part struct {
-	Type     string          `json:"type"`
-	Text     string          `json:"text"`
-	Refusal  string          `json:"refusal"`
-	ImageURL json.RawMessage `json:"image_url"` // a string, or an object that holds it
-}
-
-func textPart(text string) part { return part{Type: "text", Text: text} }
-
-func parseContent(field string, content wire.TextOr[part]) (infer.Message, error) {
-	var m infer.Message
-	var text strings.Builder
-	for i, p := range content.Items(textPart) {
-		switch p.Type {
-		case "text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal":
-			wire.AddText(&text, "\n", p.Text+p.Refusal)
-		case "image_url", "input_image":
-			var image struct {
-				URL string `json:"url"`
-			}
-			if json.Unmarshal(p.ImageURL, &image.URL) != nil {
-				_ = json.Unmarshal(p.ImageURL, &image) // anything else is refused as empty
-			}
-			data, err := wire.Image(fmt.Sprintf("%s[%d].image_url", field, i), image.URL)
-			if err != nil {
-				return m, err
-			}
-			m.Images = append(m.Images, infer.Image{Data: data, At: text.Len()})
-		default:
-			field = fmt.Sprintf("%s[%d].type", field, i)
-			return m, infer.Invalidf(field, "%s is %q: only text and images are supported", field, p.Type)
-		}
-	}
-	m.Content = text.String()
-	return m, nil
-}
-
-func parseRole(field, role string) (infer.Role, error) {
-	switch role = strings.ToLower(role); role {
-	case "developer":
-		return infer.System, nil
-	case "system", "user", "assistant", "tool":
-		return infer.Role(role), nil
-	}
-	return "", infer.Invalidf(field, "%s must be system, developer, user, assistant or tool, not %q", field, role)
-}
-
-// parseCall reads an earlier call, whose arguments are JSON in a string.
-func parseCall(field, id, name, arguments string) (infer.ToolCall, error) {
-	return wire.ToolCall(field, id, name, "arguments", json.RawMessage(strings.TrimSpace(arguments)))
 }

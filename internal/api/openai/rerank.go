@@ -28,6 +28,7 @@ func (s *Routes) rerank(x *wire.Exchange) error {
 		Documents       []json.RawMessage `json:"documents"`
 		TopN            int               `json:"top_n"`
 		ReturnDocuments bool              `json:"return_documents"`
+		Truncate        bool              `json:"truncate"`
 	}
 	if err := x.Read(&body); err != nil {
 		return err
@@ -43,6 +44,9 @@ func (s *Routes) rerank(x *wire.Exchange) error {
 	case body.TopN < 0:
 		return infer.Invalidf("top_n", "top_n must not be negative")
 	}
+	if err := unmetInVectors.Check(x); err != nil {
+		return err
+	}
 	var texts []string
 	for i, raw := range body.Documents {
 		var d document
@@ -52,7 +56,7 @@ func (s *Routes) rerank(x *wire.Exchange) error {
 		}
 		texts = append(texts, *d.Text)
 	}
-	ranking, err := s.Service.Rerank(x.Context(), &infer.RerankRequest{Call: call, Query: body.Query, Documents: texts})
+	ranking, err := s.Service.Rerank(x.Context(), &infer.RerankRequest{Call: call, Query: body.Query, Documents: texts, Truncate: body.Truncate})
 	if err != nil {
 		return err
 	}

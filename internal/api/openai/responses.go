@@ -17,10 +17,12 @@ type object = map[string]any
 
 // The types of output item.
 const (
-	messageItem   = "message"
-	reasoningItem = "reasoning"
-	functionItem  = "function_call"
-	customItem    = "custom_tool_call"
+	messageItem    = "message"
+	reasoningItem  = "reasoning"
+	functionItem   = "function_call"
+	customItem     = "custom_tool_call"
+	searchItem     = "tool_search_call"
+	compactionItem = "compaction"
 )
 
 // outputItem is one item of a response, as it grows.
@@ -56,6 +58,9 @@ func (s *Routes) responses(x *wire.Exchange) error {
 	}
 	r := &responder{x: x, body: &body, created: time.Now().Unix(), calls: map[int]*outputItem{}}
 	x.BreakStream = r.fail
+	if body.compacts {
+		return r.compact(s.Service, req)
+	}
 	result, err := x.Generate(s.Service, req, r.add)
 	if err != nil {
 		return err
@@ -125,18 +130,17 @@ func (r *responder) speak(kind string) *outputItem {
 // since an engine may interleave them.
 func (r *responder) call(piece infer.ToolCallDelta) *outputItem {
 	if r.calls[piece.Index] == nil {
-		tool := cmp.Or(r.body.offered[piece.Name], offeredTool{name: piece.Name})
-		item := &outputItem{kind: functionItem, callID: wire.CallID(piece.ID), tool: tool}
-		if tool.custom {
-			item.kind = customItem
-		}
+		tool := cmp.Or(r.body.offered[piece.Name], offeredTool{name: piece.Name, item: functionItem})
+		item := &outputItem{kind: tool.item, callID: wire.CallID(piece.ID), tool: tool}
 		r.open(item)
 		r.calls[piece.Index] = item
 	}
 	return r.calls[piece.Index]
 }
 
-var itemPrefixes = map[string]string{messageItem: "msg", reasoningItem: "rs", functionItem: "fc", customItem: "ctc"}
+var itemPrefixes = map[string]string{
+	messageItem: "msg", reasoningItem: "rs", functionItem: "fc", customItem: "ctc", searchItem: "tsc", compactionItem: "cmp",
+}
 
 func (r *responder) open(item *outputItem) {
 	if r.speaking != nil {
@@ -267,6 +271,15 @@ func (item *outputItem) object() object {
 			text = "{}"
 		}
 		out["arguments"] = text
+	case compactionItem:
+		out["encrypted_content"] = text
+		return out
+	case searchItem:
+		if !json.Valid([]byte(text)) { // not whole yet
+			text = "{}"
+		}
+		out["call_id"], out["execution"], out["arguments"] = item.callID, "client", json.RawMessage(text)
+		return out
 	case customItem:
 		var arguments customArguments
 		_ = json.Unmarshal([]byte(text), &arguments) // a call that is not whole has no input

@@ -20,11 +20,13 @@ import (
 const (
 	MaxBody    = 64 << 20 // bytes of JSON, after decompression
 	MaxNesting = 128
-	// MaxValues bounds the memory that a body takes once it is decoded.
-	MaxValues = 2_000_000
+	MaxValues  = 2_000_000
 	// BodyTimeout is how long a client may take over each bodyStep of a body.
 	BodyTimeout = 30 * time.Second
 	bodyStep    = 16 << 10
+	// copies is how many times its size a body is held on its way to the engine:
+	// as it came, decoded, joined into messages, rendered and encoded again.
+	copies = 6
 )
 
 // Pace returns the request with a deadline on its body that moves on while
@@ -72,37 +74,83 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 
 // Read decodes the request's JSON into target, whatever its Content-Type says.
 func (x *Exchange) Read(target any) error {
-	if x.ContentLength > MaxBody {
-		return tooLarge()
-	}
-	data, err := readAll(x.Body)
+	memory := x.Context().Value(shareKey{}).(*share)
+	data, err := x.receive(memory)
 	if err != nil {
 		return err
 	}
-	if data, err = decompress(data, x.Header.Get("Content-Encoding")); err != nil {
+	if data, err = decompress(memory, data, x.Header.Get("Content-Encoding")); err != nil {
 		return err
 	}
+	size := int64(len(data))
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if len(data) == 0 {
 		return infer.Invalidf("", "missing request body")
 	}
-	if err := checkShape(data); err != nil {
+	shape, err := scan(data)
+	if err != nil {
 		return err
 	}
+	if err := memory.resize(copies*size + shape.overhead()); err != nil {
+		return err
+	}
+	x.fields = shape.fields
 	return Decode("", data, target)
+}
+
+// receive reads the body as it was sent.
+func (x *Exchange) receive(memory *share) ([]byte, error) {
+	if x.ContentLength > MaxBody {
+		return nil, tooLarge()
+	}
+	interrupt := func() { _ = http.NewResponseController(x.w).SetReadDeadline(time.Now()) } // not every writer has deadlines
+	data, err := memory.uploading(interrupt, func() ([]byte, error) {
+		if err := memory.check(copies * x.ContentLength); err != nil {
+			return nil, err
+		}
+		return readAll(x.Body, func(size int64) error { return memory.resize(copies * size) })
+	})
+	switch {
+	case errors.Is(err, errEvicted):
+		return nil, errOverBudget
+	case errors.Is(err, errOverBudget):
+		// Many clients read no answer until they have sent everything.
+		memory.release()
+		_, _ = io.CopyN(io.Discard, x.Body, MaxBody)
+	}
+	return data, err
 }
 
 func tooLarge() error {
 	return Refuse(http.StatusRequestEntityTooLarge, "the request body is over the limit of %d MiB", MaxBody>>20)
 }
 
-func readAll(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, MaxBody+1))
+// meter reports how much has been read, and stops at an error in return.
+type meter struct {
+	io.Reader
+	size   int64
+	charge func(size int64) error
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	m.size += int64(n)
+	if m.size > MaxBody {
+		return 0, tooLarge()
+	}
+	if refusal := m.charge(m.size); refusal != nil {
+		return 0, refusal
+	}
+	return n, err
+}
+
+func readAll(r io.Reader, charge func(size int64) error) ([]byte, error) {
+	data, err := io.ReadAll(&meter{Reader: r, charge: charge})
 	if _, known := errors.AsType[*Failure](err); known {
 		return nil, err
 	}
 	switch {
-	case len(data) > MaxBody, errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
+	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
 		return nil, tooLarge()
 	case err != nil:
 		return nil, infer.Invalidf("", "cannot read the request body: %v", err)
@@ -110,9 +158,10 @@ func readAll(r io.Reader) ([]byte, error) {
 	return data, nil
 }
 
-func decompress(data []byte, encoding string) ([]byte, error) {
+func decompress(memory *share, data []byte, encoding string) ([]byte, error) {
 	var plain io.ReadCloser
 	var err error
+	working := int64(len(data)) // what decompressing takes besides its output
 	switch strings.ToLower(encoding) {
 	case "", "identity":
 		return data, nil
@@ -121,8 +170,10 @@ func decompress(data []byte, encoding string) ([]byte, error) {
 	case "deflate":
 		plain, err = zlib.NewReader(bytes.NewReader(data))
 	case "zstd":
+		window := zstdWindow(data)
+		working += int64(window)
 		var decoder *zstd.Decoder
-		decoder, err = zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxBody))
+		decoder, err = zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(window))
 		if err == nil {
 			plain = decoder.IOReadCloser()
 		}
@@ -133,33 +184,20 @@ func decompress(data []byte, encoding string) ([]byte, error) {
 		return nil, infer.Invalidf("", "the request body is not valid %s: %v", encoding, err)
 	}
 	defer plain.Close()
-	return readAll(plain)
+	if err := memory.resize(working); err != nil {
+		return nil, err
+	}
+	// The output is held twice while its pieces are joined.
+	return readAll(plain, func(size int64) error { return memory.resize(max(working+2*size, copies*size)) })
 }
 
-// checkShape enforces MaxNesting and MaxValues before anything is allocated.
-// Syntax is left to the decoder.
-func checkShape(data []byte) error {
-	depth, values, quoted := 0, 0, false
-	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '{' || c == '[':
-			values++
-			if depth++; depth > MaxNesting {
-				return infer.Invalidf("", "the request body is nested more than %d levels deep", MaxNesting)
-			}
-		case c == '}' || c == ']':
-			depth--
-		case c == ',':
-			values++
-		}
+// zstdWindow is the memory that a decoder may set aside before it gives a byte.
+func zstdWindow(data []byte) uint64 {
+	const usual = 8 << 20 // the most that the format asks every decoder to support
+	var header zstd.Header
+	_ = header.Decode(data) // the decoder reports a bad one
+	if header.SingleSegment {
+		header.WindowSize = header.FrameContentSize
 	}
-	if values > MaxValues {
-		return Refuse(http.StatusRequestEntityTooLarge, "the request body holds more than %d values", MaxValues)
-	}
-	return nil
+	return min(max(header.WindowSize, usual), MaxBody)
 }

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"reflect"
@@ -115,82 +114,10 @@ func Object(field string, raw json.RawMessage) (json.RawMessage, error) {
 	return compact.Bytes(), nil
 }
 
-// Tool checks a function's definition. Its schema stands under schemaKey.
-func Tool(field, name, description, schemaKey string, schema json.RawMessage) (infer.Tool, error) {
-	if name == "" {
-		return infer.Tool{}, Required(field + ".name")
-	}
-	schema, err := Object(field+"."+schemaKey, schema)
-	if schema == nil {
-		schema = json.RawMessage(`{"type":"object","properties":{}}`)
-	}
-	return infer.Tool{Name: name, Description: description, Parameters: schema}, err
-}
-
-// ToolCall checks a call from earlier in a conversation. Its arguments are an
-// object, which stands under argumentsKey.
-func ToolCall(field, id, name, argumentsKey string, arguments json.RawMessage) (infer.ToolCall, error) {
-	if name == "" {
-		return infer.ToolCall{}, Required(field + ".name")
-	}
-	arguments, err := Object(field+"."+argumentsKey, arguments)
-	if arguments == nil {
-		arguments = json.RawMessage("{}")
-	}
-	return infer.ToolCall{ID: id, Name: name, Arguments: string(arguments)}, err
-}
-
-// CheckChoice refuses a tool_choice that the request's tools cannot meet.
-func CheckChoice(req *infer.Request) error {
-	choice := req.ToolChoice
-	switch {
-	case choice.Mode != infer.ToolsRequired:
-	case len(req.Tools) == 0:
-		return infer.Invalidf("tool_choice", "tool_choice requires a call, but tools holds no function")
-	case choice.Name != "" && !slices.ContainsFunc(req.Tools, func(t infer.Tool) bool { return t.Name == choice.Name }):
-		return infer.Invalidf("tool_choice", "tool_choice names %q, which is not in tools", choice.Name)
-	}
-	return nil
-}
-
 // Range refuses a value outside low to high. Nil passes.
 func Range[T int | float64](field string, value *T, low, high T) error {
 	if value != nil && (*value < low || *value > high) {
 		return infer.Invalidf(field, "%s must be between %v and %v", field, low, high)
 	}
 	return nil
-}
-
-// Image decodes base64, bare or in a data URL. It never fetches or opens anything.
-func Image(field, source string) ([]byte, error) {
-	if strings.HasPrefix(source, "data:") {
-		_, source, _ = strings.Cut(source, ";base64,")
-	}
-	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(source, "=\r\n"))
-	if err != nil || len(data) == 0 {
-		return nil, infer.Invalidf(field, "%s must be an image in base64: evenpace does not fetch URLs or read paths", field)
-	}
-	return data, nil
-}
-
-// AddText appends one part of a message to those before it.
-func AddText(to *strings.Builder, separator, text string) {
-	if to.Len() > 0 && text != "" {
-		to.WriteString(separator)
-	}
-	to.WriteString(text)
-}
-
-// NameResults gives each tool result the name of its call, which some chat
-// templates print and not every API sends.
-func NameResults(messages []infer.Message) {
-	names := map[string]string{}
-	for i, m := range messages {
-		for _, call := range m.ToolCalls {
-			names[call.ID] = call.Name
-		}
-		if m.Role == infer.ToolRole && m.ToolName == "" {
-			messages[i].ToolName = names[m.ToolCallID]
-		}
-	}
 }

@@ -133,7 +133,8 @@ type Exchange struct {
 	BreakStream func(*Failure) error
 
 	w       http.ResponseWriter
-	started string // the content type, once the headers are out
+	fields  map[string]string // of the body, once it is read
+	started string            // the content type, once the headers are out
 }
 
 // Call identifies this request as one for the named model.

@@ -114,6 +114,12 @@ func TestLlamaServerAsACommandAndAURL(t *testing.T) {
 	answers(t, e)
 	_, _, err := generate(t.Context(), e, chat(testmodel.Words(1, 600), 5))
 	wantKind(t, err, infer.TooLong)
+	for _, job := range []engine.Job{chat("one", 20), completion("one", 20)} {
+		job.Request.Format = &infer.Format{Grammar: `root ::= "yes!"`}
+		if said, _, err := generate(t.Context(), e, job); said != "yes!" {
+			t.Errorf("under a grammar it said %q, %v", said, err)
+		}
+	}
 	text := testmodel.Words(3, 5)
 	tokens, _ := e.Tokenize(t.Context(), text, false)
 	if back, err := e.Detokenize(t.Context(), tokens); len(tokens) != 5 || strings.TrimSpace(back) != text {
@@ -127,8 +133,12 @@ func TestLlamaServerAsACommandAndAURL(t *testing.T) {
 	}
 	answers(t, e)
 
-	keyless := start(t, "big", config.ExternalModel{URL: URLOf(e)}) // its /v1/models is public
-	if _, _, err := generate(t.Context(), keyless, chat("one", 1)); err == nil || !strings.Contains(err.Error(), "api_key") {
+	keyless, err := Start(t.Context(), "big", config.ExternalModel{URL: URLOf(e)}, nil)
+	if err == nil { // older builds list their models without a key
+		defer keyless.Stop()
+		_, _, err = generate(t.Context(), keyless, chat("one", 1))
+	}
+	if err == nil || !strings.Contains(err.Error(), "api_key") {
 		t.Errorf("without the key: %v", err)
 	}
 }

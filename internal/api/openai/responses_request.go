@@ -1,0 +1,103 @@
+package openai
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/infer"
+)
+
+type responsesRequest struct {
+	samplingFields
+	toolChoiceFields
+	Input           wire.TextOr[inputItem] `json:"input"`
+	Instructions    *string                `json:"instructions"`
+	Tools           json.RawMessage        `json:"tools"`
+	MaxOutputTokens *int                   `json:"max_output_tokens"`
+	Text            struct {
+		Format json.RawMessage `json:"format"`
+	} `json:"text"`
+	Reasoning struct {
+		Effort string `json:"effort,omitempty"`
+	} `json:"reasoning"`
+	Include      []string        `json:"include"`
+	TopLogprobs  int             `json:"top_logprobs"`
+	Truncation   string          `json:"truncation"`
+	Metadata     json.RawMessage `json:"metadata"`
+	Previous     string          `json:"previous_response_id"`
+	Conversation json.RawMessage `json:"conversation"`
+	Background   bool            `json:"background"`
+	Prompt       json.RawMessage `json:"prompt"`
+
+	MaxTokens *int `json:"max_tokens"` // chat's name for the limit
+	Think     any  `json:"think"`      // Ollama's addition
+
+	compacts bool                   // the answer is a summary that replaces the input
+	offered  map[string]offeredTool // by the name that the model sees
+}
+
+func stateful(field string) error {
+	return infer.Invalidf(field, "%s is not supported: evenpace stores no responses, so send the whole conversation in input", field)
+}
+
+func (body *responsesRequest) parse(x *wire.Exchange) (*infer.Request, error) {
+	req, err := body.request(x, "max_output_tokens", cmp.Or(body.MaxOutputTokens, body.MaxTokens))
+	switch {
+	case err != nil:
+		return nil, err
+	case body.Previous != "":
+		return nil, stateful("previous_response_id")
+	case !wire.Absent(body.Conversation):
+		return nil, stateful("conversation")
+	case body.Background:
+		return nil, stateful("background")
+	case body.Input.Text == nil && len(body.Input.List) == 0:
+		return nil, x.Missing("input")
+	case !wire.Absent(body.Prompt):
+		return nil, infer.Invalidf("prompt", "prompt is not supported: evenpace stores no prompts, so send its text in instructions or input")
+	}
+	var tools []responsesTool
+	var format struct {
+		Type   string          `json:"type"`
+		Schema json.RawMessage `json:"schema"`
+	}
+	if err := cmp.Or(wire.Decode("tools", orElse(body.Tools, "[]"), &tools), wire.Decode("text.format", orElse(body.Text.Format, "{}"), &format)); err != nil {
+		return nil, err
+	}
+	body.offered = map[string]offeredTool{}
+	if err := body.offer(req, "tools", "", tools); err != nil {
+		return nil, err
+	}
+	if err := body.addInput(req, len(tools) > 0); err != nil {
+		return nil, err
+	}
+	if len(req.Tools) == 0 && len(tools) > 0 {
+		wire.NoteAbsentTool(req, tools[0].Type)
+	}
+	if req.Format, err = parseFormat("text.format", format.Type, "text.format.schema", format.Schema); err != nil {
+		return nil, err
+	}
+	level, _ := body.Think.(string)
+	if req.Think, err = parseEffort("reasoning.effort", cmp.Or(level, body.Reasoning.Effort)); err != nil {
+		return nil, err
+	}
+	if enabled, ok := body.Think.(bool); ok {
+		req.Think.Enabled = &enabled
+	}
+	req.DropTurns = body.Truncation == "auto"
+	req.Logprobs, req.TopLogprobs = body.TopLogprobs > 0 || slices.Contains(body.Include, "message.output_text.logprobs"), body.TopLogprobs
+	err = cmp.Or(wire.Range("top_logprobs", &body.TopLogprobs, 0, 20), body.apply(req), body.Extend(x, req))
+	if body.compacts {
+		req.ToolChoice, req.Format = infer.ToolChoice{Mode: infer.ToolsNone}, nil
+	}
+	return req, err
+}
+
+func orElse(raw json.RawMessage, fallback string) json.RawMessage {
+	if wire.Absent(raw) {
+		return json.RawMessage(fallback)
+	}
+	return raw
+}

@@ -1,0 +1,87 @@
+package openai
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/infer"
+)
+
+type responsesTool struct {
+	Type        string          `json:"type"`
+	Name        string          `json:"name"`
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters"`
+	Tools       []responsesTool `json:"tools"`     // of a namespace
+	Execution   string          `json:"execution"` // of a tool search
+	Format      struct {
+		Syntax     string `json:"syntax"`
+		Definition string `json:"definition"`
+	} `json:"format"` // of a custom tool
+}
+
+// offeredTool is a tool as the client knows it. The model sees only functions,
+// since chat templates know nothing else.
+type offeredTool struct {
+	name, namespace string
+	item            string // the type of output item that calls it
+}
+
+// toolSearch is the type of the tool that finds other tools, and the name of its function.
+const toolSearch = "tool_search"
+
+// customArguments hold the free text that a custom tool takes.
+type customArguments struct {
+	Input string `json:"input"`
+}
+
+const customSchema = `{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}`
+
+func customCall(input string) json.RawMessage {
+	return json.RawMessage(wire.Encode(customArguments{input}))
+}
+
+// offer adds tools to a request, with namespaces flattened. Hosted tools such
+// as web_search are left out, not refused: agents list them unasked.
+func (body *responsesRequest) offer(req *infer.Request, list, namespace string, tools []responsesTool) error {
+	for i, t := range tools {
+		field := fmt.Sprintf("%s[%d]", list, i)
+		item := functionItem
+		switch {
+		case t.Type == "":
+			return wire.Required(field + ".type")
+		case t.Type == "namespace":
+			if err := body.offer(req, field+".tools", t.Name, t.Tools); err != nil {
+				return err
+			}
+			continue
+		case t.Type == toolSearch && t.Execution == "client":
+			item, t.Name = searchItem, toolSearch
+		case t.Type == "custom":
+			item, t.Parameters = customItem, json.RawMessage(customSchema)
+			if f := t.Format; f.Definition != "" {
+				t.Description += fmt.Sprintf("\n\nThe input must follow this %s grammar:\n%s", f.Syntax, f.Definition)
+			}
+		case t.Type != "function":
+			continue
+		}
+		tool, err := wire.Tool(field, qualify(namespace, t.Name), t.Description, t.Parameters)
+		if err != nil {
+			return err
+		}
+		if _, again := body.offered[tool.Name]; !again { // two searches may find the same tool
+			req.Tools = append(req.Tools, tool)
+			body.offered[tool.Name] = offeredTool{name: t.Name, namespace: namespace, item: item}
+		}
+	}
+	return nil
+}
+
+// listTools writes what a tool search found, under the names that the model can call.
+func listTools(to *wire.Content, namespace string, tools []responsesTool) {
+	for _, t := range tools {
+		to.AddText(qualify(namespace, t.Name) + ": " + t.Description)
+		listTools(to, t.Name, t.Tools)
+	}
+}
