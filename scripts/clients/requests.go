@@ -20,11 +20,13 @@ var additions = []string{
 	"prompt_tokens_details", ".error.code", ".error.param",
 	"cache_write_tokens", ".reasoning object", "reasoning_summary_part", "function_call_arguments.done:.name",
 	"cache_read_input_tokens", "cache_creation_input_tokens", ".content_block.signature",
+	".temperature null", ".top_p null",
 }
 
-// omissions are the other way round. Ollama repeats the reasoning in this
-// field, as plain text; evenpace reads it back from the summary.
-var omissions = []string{"encrypted_content"}
+// omissions are the other way round. Ollama repeats the reasoning in the first
+// field, as plain text; evenpace reads it back from the summary. And
+// Ollama reports 1 for a setting that evenpace leaves to the model.
+var omissions = []string{"encrypted_content", ".temperature number", ".top_p number"}
 
 const (
 	ask     = `"messages":[{"role":"user","content":"Name a colour."}]`
@@ -69,6 +71,7 @@ var requests = []request{
 	{route: "POST /api/chat", body: `{` + chat + `,` + brief + `,"keep_alive":"300"}`, status: 200, because: "seconds in a string are accepted"},
 	{route: "POST /api/chat", body: `{` + chat + `,"options":{"stop":"x"}}`, status: 400, because: badInput},
 	{route: "POST /api/chat", body: `{` + chat + `,"format":"xml"}`, status: 400, because: badInput},
+	{route: "POST /api/chat", body: `{"model":"smol","message":[{"role":"user","content":"Hi"}]}`, status: 400, because: "input under another name is not a load"},
 	{route: "POST /api/chat", body: `{"model":"minilm",` + ask + `}`, status: 400},
 	{route: "POST /api/chat", body: `{"model":"missing",` + ask + `}`, status: 404},
 	{route: "POST /api/chat", body: `{` + ask + `}`, status: 400},
@@ -126,6 +129,7 @@ var requests = []request{
 	{route: "POST /v1/embeddings", body: `{"model":"minilm","input":["One."]}`, status: 200},
 	{route: "POST /v1/embeddings", body: `{"model":"minilm","input":"One.","encoding_format":"base64"}`, status: 200},
 	{route: "POST /v1/embeddings", body: `{"model":"minilm","input":[]}`, status: 400},
+	{route: "POST /v1/embeddings", body: `{"model":"minilm","input":[[9906,1917]]}`, status: 400},
 	{route: "POST /v1/responses", body: `{"model":"smol","input":"What is the capital of France?","temperature":0,"text":{"format":{"type":"json_schema","name":"n","schema":{"enum":["Paris"]}}}}`, status: 200},
 	{route: "POST /v1/responses", body: `{"model":"smol","input":"What is the capital of France?","temperature":0,"text":{"format":{"type":"json_schema","name":"n","schema":{"enum":["Paris"]}}},"stream":true}`, status: 200},
 	{route: "POST /v1/responses", body: `{"model":"caller-go","input":"Hi","temperature":0,"stream":true,"tools":[{"type":"function",` + weather + `,"parameters":` + city + `}]}`, status: 200},

@@ -60,6 +60,16 @@ class OpenAISDK(unittest.TestCase):
     def test_embeddings(self) -> None:
         self.assertTrue(ranks_by_meaning([item.embedding for item in client.embeddings.create(model="minilm", input=SENTENCES).data]))
 
+    def test_embeddings_are_never_of_other_text(self) -> None:
+        with self.assertRaisesRegex(openai.BadRequestError, "check_embedding_ctx_length"):
+            client.embeddings.create(model="minilm", input=[[9906, 1917]])
+        with self.assertRaisesRegex(openai.BadRequestError, "context length"):
+            client.embeddings.create(model="minilm", input="word " * 600)
+
+    def test_a_choice_is_enforced(self) -> None:
+        reply = client.chat.completions.create(model="smol", messages=ASK, max_tokens=12, extra_body={"guided_choice": ['"Oslo"', "Tromsø"]})
+        self.assertIn(reply.choices[0].message.content, ['"Oslo"', "Tromsø"])
+
     def test_models_and_errors(self) -> None:
         self.assertIn("smol:latest", [model.id for model in client.models.list()])
         with self.assertRaises(openai.NotFoundError):
