@@ -60,19 +60,18 @@ type details struct {
 // turn gathers a message's blocks. Tool results become messages of their own,
 // ahead of the rest.
 type turn struct {
-	role               infer.Role
 	content, reasoning wire.Content
 	calls              []infer.ToolCall
 	results            []infer.Message
 }
 
 func newTurn(role infer.Role, strict bool) *turn {
-	return &turn{role: role, content: wire.Content{Separator: "\n\n", Strict: strict}, reasoning: wire.Content{Separator: "\n\n"}}
+	return &turn{content: wire.Content{Role: role, Separator: "\n\n", Strict: strict}, reasoning: wire.Content{Separator: "\n\n"}}
 }
 
 func (t *turn) whole() infer.Message {
-	m := t.content.Message(t.role)
-	m.Reasoning, m.ToolCalls = t.reasoning.Message(t.role).Content, t.calls
+	m := t.content.Message()
+	m.Reasoning, m.ToolCalls = t.reasoning.Text(), t.calls
 	return m
 }
 
@@ -106,9 +105,9 @@ func (t *turn) addBlock(field string, b block) error {
 		return t.content.AddImage(field+".source", cmp.Or(d.Source.Data, d.Data, d.Source.URL, "file "+d.Source.FileID))
 	case b.Type == "document":
 		return t.addDocument(field, b, &d)
-	case b.Type == "tool_use" && t.role == infer.Assistant:
+	case b.Type == "tool_use" && t.content.Role == infer.Assistant:
 		t.calls = append(t.calls, wire.ToolCall(d.ID, d.Name, d.Input))
-	case b.Type == "tool_result" && t.role == infer.User:
+	case b.Type == "tool_result" && t.content.Role == infer.User:
 		return t.addResult(field+".content", &d)
 	default:
 		return t.content.AddOther(field, b.Type, b.raw)
@@ -132,7 +131,7 @@ func (t *turn) addDocument(field string, b block, d *details) error {
 	heading := wire.Content{Separator: "\n"}
 	heading.AddText(d.Title)
 	heading.AddText(d.Context)
-	title := heading.Message(t.role).Content
+	title := heading.Text()
 	switch d.Source.Type {
 	case "text":
 		t.content.AddText(title)

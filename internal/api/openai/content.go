@@ -87,18 +87,19 @@ func (p part) addTo(content *wire.Content, field string) error {
 
 // parseContent joins parts into a message. See wire.Content for strict.
 func parseContent(field string, role infer.Role, list parts, strict bool) (infer.Message, error) {
-	content := wire.Content{Separator: "\n", Strict: strict}
+	content := wire.Content{Role: role, Separator: "\n", Strict: strict}
 	for i, p := range list.Items(textPart) {
 		if err := p.addTo(&content, fmt.Sprintf("%s[%d]", field, i)); err != nil {
 			return infer.Message{}, err
 		}
 	}
-	return content.Message(role), nil
+	return content.Message(), nil
 }
 
 // lenient joins parts that are never refused.
 func lenient(role infer.Role, list parts) infer.Message {
-	m, _ := parseContent("", role, list, false)
+	m, _ := parseContent("", infer.ToolRole, list, false)
+	m.Role = role
 	return m
 }
 

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/api/wire"
@@ -95,8 +96,8 @@ func (body *responsesRequest) addItem(req *infer.Request, field string, raw inpu
 	case "reasoning":
 		item.addReasoning(req)
 	case "agent_message":
-		item.Content.List = append([]part{textPart(fmt.Sprintf("Message from agent %s to %s:", item.Author, item.Recipient))}, item.Content.Items(textPart)...)
-		item.Content.Text = nil
+		heading := textPart(fmt.Sprintf("Message from agent %s to %s:", item.Author, item.Recipient))
+		item.Content.TextOr = wire.TextOr[part]{List: slices.Insert(item.Content.Items(textPart), 0, heading)}
 		addMessage(req, lenient(infer.User, item.Content))
 	case "additional_tools":
 		return body.offer(req, field+".tools", "", item.Tools)
@@ -104,7 +105,7 @@ func (body *responsesRequest) addItem(req *infer.Request, field string, raw inpu
 		// A model can call only the tools of its request.
 		found := wire.Content{Separator: "\n"}
 		listTools(&found, "", item.Tools)
-		addMessage(req, infer.Message{Role: infer.ToolRole, ToolCallID: item.CallID, Content: cmp.Or(found.Message("").Content, "No tools were found.")})
+		addMessage(req, infer.Message{Role: infer.ToolRole, ToolCallID: item.CallID, Content: cmp.Or(found.Text(), "No tools were found.")})
 		return body.offer(req, field+".tools", "", item.Tools)
 	case "configuration_update":
 		body.Reasoning.Effort = cmp.Or(item.Reasoning.Effort, body.Reasoning.Effort)

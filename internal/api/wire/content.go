@@ -12,6 +12,7 @@ import (
 
 // Content gathers the parts of a message.
 type Content struct {
+	Role      infer.Role
 	Separator string
 	// Strict refuses a part that no model can be shown. It is for what a person
 	// has just sent, and can change. An agent sends its history again at every
@@ -23,9 +24,12 @@ type Content struct {
 }
 
 // Message returns the parts as a message.
-func (c *Content) Message(role infer.Role) infer.Message {
-	return infer.Message{Role: role, Content: c.text.String(), Images: c.images}
+func (c *Content) Message() infer.Message {
+	return infer.Message{Role: c.Role, Content: c.Text(), Images: c.images}
 }
+
+// Text returns the parts that are text.
+func (c *Content) Text() string { return c.text.String() }
 
 // AddText adds a part that is text.
 func (c *Content) AddText(text string) {
@@ -35,13 +39,14 @@ func (c *Content) AddText(text string) {
 	c.text.WriteString(text)
 }
 
-// AddImage adds an image in base64. One given in another way is noted.
+// AddImage adds an image in base64. One given in another way is refused in a
+// user's message, and noted in a tool's, which the client cannot change.
 func (c *Content) AddImage(field, source string) error {
 	data, err := Image(field, source)
 	switch {
 	case err == nil:
 		c.images = append(c.images, infer.Image{Data: data, At: c.text.Len()})
-	case c.Strict:
+	case c.Role == infer.User:
 		return err
 	default:
 		c.AddText(ImageNote(source))
