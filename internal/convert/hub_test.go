@@ -15,7 +15,7 @@ func TestHubModelsMatchTransformers(t *testing.T) {
 	common := []string{"config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "model.safetensors"}
 	for repository, others := range map[string][]string{
 		"HuggingFaceTB/SmolLM2-135M-Instruct":    {"generation_config.json"},
-		"sentence-transformers/all-MiniLM-L6-v2": {"modules.json", "1_Pooling/config.json"},
+		"sentence-transformers/all-MiniLM-L6-v2": {"modules.json", "sentence_bert_config.json", "1_Pooling/config.json"},
 	} {
 		t.Run(repository, func(t *testing.T) {
 			dir := filepath.Join(must(os.UserCacheDir()), "evenpace-test", "safetensors", repository)

@@ -11,6 +11,7 @@ import (
 
 	"gonum.org/v1/gonum/floats"
 
+	"github.com/evenpace/evenpace/internal/testengine"
 	"github.com/evenpace/evenpace/internal/testengine/bare"
 )
 
@@ -26,15 +27,14 @@ type reference struct {
 
 // checkAgainstTransformers runs a converted model on the real engine. Each
 // log-probability must be within tolerance.
-func checkAgainstTransformers(t *testing.T, name, model string, tolerance float64) {
+func checkAgainstTransformers(t *testing.T, name, model string, tolerance float64, flags ...string) {
 	var recorded struct{ Cases []reference }
 	data, err := os.ReadFile(filepath.Join("testdata", path.Base(name)+".json"))
 	if err != nil || json.Unmarshal(data, &recorded) != nil {
 		t.Fatalf("no reference for %s: %v", name, err)
 	}
-	var flags []string
 	if recorded.Cases[0].Embedding != nil {
-		flags = []string{"--embeddings"}
+		flags = append(flags, "--embeddings")
 	}
 	engine := bare.Start(t, model, flags...)
 
@@ -83,11 +83,17 @@ func convertToFile(t *testing.T, dir, quant string) string {
 }
 
 func TestTinyModelsMatchTransformers(t *testing.T) {
+	testengine.Essential(t)
 	for _, name := range []string{"llama2", "llama3", "llama-biases", "llama-gpt2", "qwen2", "qwen3", "qwen3-embedding"} {
 		t.Run(name, func(t *testing.T) {
 			checkAgainstTransformers(t, name, convertToFile(t, wantedFiles(t, name), "f16"), 0.03)
 		})
 	}
+	// Its five random layers magnify rounding, so nothing is rounded.
+	t.Run("smollm3", func(t *testing.T) {
+		checkAgainstTransformers(t, "smollm3", convertToFile(t, wantedFiles(t, "smollm3"), "f32"), 0.005,
+			"--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off")
+	})
 	t.Run("qwen3 Q8_0", func(t *testing.T) {
 		checkAgainstTransformers(t, "qwen3", convertToFile(t, wantedFiles(t, "qwen3"), ""), 0.2)
 	})

@@ -152,11 +152,6 @@ var splitters = map[string]string{
 
 func (t *tokenizer) checkByteLevel() error {
 	t.kind = byteLevel
-	for _, s := range t.Normalizer.flatten() {
-		if s.Type != "NFC" { // the engine skips it, and nearly all text is in that form
-			return unsupported("a tokenizer with a %s normalizer", s.Type)
-		}
-	}
 	var steps []string
 	for _, s := range t.PreTokenizer.flatten() {
 		switch {
@@ -172,7 +167,14 @@ func (t *tokenizer) checkByteLevel() error {
 	if t.Model.IgnoreMerges { // a word that is in the vocabulary is taken whole
 		steps = append(steps, "no merge")
 	}
-	if t.splitter = splitters[strings.Join(steps, ", ")]; t.splitter == "" {
+	t.splitter = splitters[strings.Join(steps, ", ")]
+	for _, s := range t.Normalizer.flatten() {
+		// The file cannot hold a normalizer: the server knows Qwen's by its splitter.
+		if s.Type != "NFC" || t.splitter != "qwen2" {
+			return unsupported("a tokenizer with a %s normalizer", s.Type)
+		}
+	}
+	if t.splitter == "" {
 		return unsupported("a tokenizer that splits words in a way other than GPT-2's, SmolLM's, Llama 3's or Qwen's")
 	}
 	return nil

@@ -13,7 +13,8 @@ func TestRealModels(t *testing.T) {
 		h.KVBytesPerToken != 30*6*64*2 || h.TrainedContext != 8192 || !chat.Can(catalog.Completion) {
 		t.Errorf("chat model: %+v", chat)
 	}
-	if m := Model(t, Embedder); !m.Can(catalog.Embedding) || m.Can(catalog.Completion) || m.Header.Embedding != 384 {
+	if m := Model(t, Embedder); !m.Can(catalog.Embedding) || m.Can(catalog.Completion) || m.Header.Embedding != 384 ||
+		m.Header.TrainedContext != 256 { // its max_seq_length, of 512 positions
 		t.Errorf("embedder: %+v", m)
 	}
 }

@@ -47,7 +47,7 @@ def rounded(values: torch.Tensor) -> list[float]:
 
 def generator(source: str | Path) -> list[Record]:
     tokenizer = tf.AutoTokenizer.from_pretrained(source)
-    model = tf.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    model = tf.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32, use_kernels=False)
     cases: list[Record] = [{"text": text, "ids": tokenizer(text).input_ids} for text in TEXTS]
     if tokenizer.chat_template:
         text = tokenizer.apply_chat_template(CHAT, tokenize=False, add_generation_prompt=True)
@@ -60,7 +60,7 @@ def generator(source: str | Path) -> list[Record]:
 
 def embedder(source: str | Path, last_token: bool = False) -> list[Record]:
     tokenizer = tf.AutoTokenizer.from_pretrained(source)
-    model = tf.AutoModel.from_pretrained(source, dtype=torch.float32)
+    model = tf.AutoModel.from_pretrained(source, dtype=torch.float32, use_kernels=False)
     cases: list[Record] = []
     for text in TEXTS:
         ids = tokenizer(text).input_ids
