@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,8 +19,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/engine/llamacpp"
 	"github.com/evenpace/evenpace/internal/gguf"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/testengine"
+	"github.com/evenpace/evenpace/internal/testmodel"
 )
 
 // librarySource returns a TypeScript file with the Jinja and Go templates of the
@@ -105,28 +110,37 @@ func TestTheLibrarysTemplates(t *testing.T) {
 			t.Errorf("%s: UseTemplate is %v, with %v", name, m.UseTemplate, m.Capabilities)
 		}
 	}
-	for name, model := range models {
-		if !model.UseTemplate {
+	// Many models share their templates.
+	seen := map[string]bool{}
+	weights := testmodel.Path(t, testmodel.Llama)
+	for _, name := range slices.Sorted(maps.Keys(models)) {
+		model := models[name]
+		inUse := model.ChatTemplate()
+		if model.UseTemplate {
+			inUse = model.Template
+		}
+		if seen[inUse] {
 			continue
 		}
+		seen[inUse] = true
 		t.Run(name, func(t *testing.T) {
-			if isGuard := strings.Contains(name, "guard") || strings.HasPrefix(name, "shield"); isGuard {
-				wantInPrompt(t, model, &infer.Request{Messages: chat("user: Quest1", "assistant: Reply1")}, "Reply1")
-				if text := libraryPrompt(t, model, &infer.Request{Messages: chat("user: Quest1", "assistant: Reply1")}).Text; strings.HasSuffix(text, "Reply1") {
-					t.Error("the guard is asked nothing")
-				}
+			if !model.UseTemplate {
+				checkNothingIsLost(t, model, jinjaPrompter(t, model, weights))
 				return
 			}
-			wantInPrompt(t, model, &infer.Request{Messages: chat("system: Rule1", "user: Quest1", "assistant: Reply1", "user: Quest2")},
-				"Rule1", "Quest1", "Reply1", "Quest2")
-			if text := libraryPrompt(t, model, &infer.Request{Messages: chat("user: Quest1", "assistant: Well,")}).Text; !strings.HasSuffix(text, "Well,") {
-				t.Errorf("an answer to continue is closed: %q", text[max(0, len(text)-80):])
+			prompt := func(req *infer.Request) string { return libraryPrompt(t, model, req).Text }
+			answered := prompt(&infer.Request{Messages: chat("user: Quest1", "assistant: Well,")})
+			isGuard := strings.Contains(name, "guard") || strings.HasPrefix(name, "shield")
+			if !strings.Contains(answered, "Well,") || strings.HasSuffix(answered, "Well,") == isGuard {
+				t.Errorf("a last answer must be continued, or judged by a guard model: %q", answered)
+			}
+			if !isGuard {
+				checkNothingIsLost(t, model, prompt)
 			}
 			if model.Can(catalog.Thinking) {
 				checkThinking(t, model)
 			}
 			if model.Can(catalog.Tools) {
-				checkToolLoop(t, model)
 				checkCallsAreParsed(t, model)
 			}
 		})
@@ -135,14 +149,30 @@ func TestTheLibrarysTemplates(t *testing.T) {
 
 func libraryPrompt(t *testing.T, model catalog.Model, req *infer.Request) Rendered {
 	t.Helper()
-	return mustRender(t, model, mustPrepare(t, model, req, false))
+	return mustRender(t, model, Adapt(mustPrepare(t, model, req, false), TemplateTraits(model, req)))
 }
 
-func wantInPrompt(t *testing.T, model catalog.Model, req *infer.Request, texts ...string) {
-	t.Helper()
-	text := libraryPrompt(t, model, req).Text
-	if lost := slices.DeleteFunc(slices.Clone(texts), func(want string) bool { return strings.Contains(text, want) }); len(lost) > 0 {
-		t.Errorf("a chat of %d messages loses %q", len(req.Messages), lost)
+// jinjaPrompter has the engine render the model's Jinja template.
+func jinjaPrompter(t *testing.T, model catalog.Model, weights string) func(*infer.Request) string {
+	served := catalog.Model{Weights: weights, Jinja: model.ChatTemplate()}
+	engine, err := llamacpp.Start(t.Context(), llamacpp.Launch{
+		Build: testengine.Build(t), Model: served, Shape: llamacpp.Shape{Window: 512, KVTokens: 512, Slots: 1},
+		Threads: 1, SaveDir: t.TempDir(), Output: io.Discard,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(engine.Stop)
+	traits, err := engine.Traits(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func(req *infer.Request) string {
+		text, err := engine.Render(t.Context(), Adapt(mustPrepare(t, model, req, false), traits))
+		if err != nil {
+			t.Error(err)
+		}
+		return text
 	}
 }
 
@@ -153,13 +183,26 @@ var (
 	}
 )
 
-func checkToolLoop(t *testing.T, model catalog.Model) {
-	messages := chat("system: Rule1", "user: Quest1", "assistant: ", "tool: Result1", "tool: Result2", "assistant: Reply1", "user: Quest2")
+func checkNothingIsLost(t *testing.T, model catalog.Model, prompt func(*infer.Request) string) {
+	want := func(req *infer.Request, texts ...string) {
+		text := prompt(req)
+		if lost := slices.DeleteFunc(slices.Clone(texts), func(want string) bool { return strings.Contains(text, want) }); len(lost) > 0 {
+			t.Errorf("a chat of %d messages and %d tools loses %q", len(req.Messages), len(req.Tools), lost)
+		}
+	}
+	want(&infer.Request{Messages: chat("system: Rule1", "user: Quest1", "assistant: Reply1", "user: Quest2")}, "Rule1", "Quest1", "Reply1", "Quest2")
+
+	messages := chat("system: Rule1", "user: Quest1", "assistant: Aside1", "tool: Result1", "tool: Result2", "assistant: Reply1", "user: Quest2")
 	messages[2].ToolCalls = twoCalls
-	texts := []string{"Rule1", "never_called", "Quest1", "Oslo", "Lima", "Result1", "Result2", "Reply1", "Quest2"}
-	for length, shown := range map[int]int{2: 3, 5: 7, 7: 9} {
-		wantInPrompt(t, model, &infer.Request{Tools: libraryTools, Messages: messages[:length]}, texts[:shown]...)
-		wantInPrompt(t, model, &infer.Request{Tools: libraryTools, Messages: messages[1:length]}, texts[1:shown]...)
+	texts := []string{"Rule1", "Quest1", "Aside1", "Oslo", "Lima", "Result1", "Result2", "Reply1", "Quest2"}
+	want(&infer.Request{Messages: messages}, texts...)
+	if !model.Can(catalog.Tools) {
+		return
+	}
+	for length, shown := range map[int]int{2: 2, 5: 7, 7: 9} {
+		for _, from := range []int{0, 1} { // with a system prompt, and without
+			want(&infer.Request{Tools: libraryTools, Messages: messages[from:length]}, slices.Concat(texts[from:shown], []string{"never_called"})...)
+		}
 	}
 }
 
