@@ -139,7 +139,7 @@ func comparedRequests(model catalog.Model) []*infer.Request {
 	if model.Can(catalog.Tools) {
 		messages := chat("user: a", "assistant: ", "tool: cold", "tool: wet")
 		messages[1].Reasoning = "Ask."
-		messages[1].ToolCalls = []infer.ToolCall{{Name: "weather", Arguments: `{"town":"Oslo"}`}}
+		messages[1].ToolCalls = []infer.ToolCall{{Name: "weather", Arguments: `{"town":"Oslo"}`}, {Name: "weather", Arguments: `{"town":"Lima"}`}}
 		requests = append(requests, &infer.Request{Messages: messages, Tools: []infer.Tool{{Name: "weather", Description: "Look",
 			Parameters: json.RawMessage(`{"type":"object","required":["town"],"properties":{"town":{"type":"string","description":"Where"}}}`)}}})
 	}
