@@ -103,7 +103,7 @@ func (s *Routes) copy(x *wire.Exchange) error {
 	case body.Destination == "":
 		return wire.Required("destination")
 	}
-	if err := s.Catalog.Copy(body.Source, body.Destination); err != nil {
+	if _, err := s.Pull.Copy(x.Context(), body.Source, body.Destination, nil); err != nil {
 		return err
 	}
 	return x.Empty(http.StatusOK)
