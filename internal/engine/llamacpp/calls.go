@@ -36,7 +36,12 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 	}
 	body["n_predict"], body["ignore_eos"] = job.MaxTokens, job.Endless
 	var sent delivered
+	trim := echoesLineBreak(req)
 	outcome, err := e.stream(ctx, path, job.Slot, body, func(step engine.Progress) {
+		if trim {
+			step.Text = strings.TrimLeft(step.Text, "\n")
+			trim = step.Text == ""
+		}
 		sent.add(step.Event)
 		emit(step)
 	})
@@ -48,6 +53,14 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 		err = infer.Invalidf("grammar", "grammar is not GBNF that the engine takes: it needs a rule named root, every rule defined, and no left recursion")
 	}
 	return outcome, err
+}
+
+// echoesLineBreak reports whether the engine's parser may begin the answer with
+// the line break that ends the prompt's empty thought, as it does for SmolLM3.
+func echoesLineBreak(req *infer.Request) bool {
+	n := len(req.Messages)
+	continues := n > 0 && req.Messages[n-1].Role == infer.Assistant
+	return req.Completion == nil && !continues && req.Think.Enabled != nil && !*req.Think.Enabled
 }
 
 func (e *Engine) stream(ctx context.Context, path string, slot int, body wire.Body, emit func(engine.Progress)) (engine.Outcome, error) {

@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -38,25 +37,45 @@ type Engine struct {
 	erasures    []atomic.Int32 // by slot
 	mediaMarker string         // stands for an image in a raw prompt
 
-	normal normalizer
-	traits atomic.Pointer[chattemplate.Traits]
+	normal     normalizer
+	traits     atomic.Pointer[chattemplate.Traits]
+	noTemplate bool // it would not start with the model's Jinja template
 }
 
 // Start starts an engine and returns once it is ready. ctx bounds only that.
 func Start(ctx context.Context, launch Launch) (*Engine, error) {
+	model := launch.Model
+	var watch templateWatch
+	defer watch.done.Store(true)
+	launch.Output = io.MultiWriter(&watch, launch.Output)
+	e, err := start(ctx, launch, chattemplate.WithCalls(model.ChatTemplate()))
+	switch {
+	case err == nil || !watch.rejected.Load():
+		return e, err
+	case model.Jinja != "":
+		return nil, fmt.Errorf("%w; mend the Jinja TEMPLATE of %s, and create it again", err, model.Name)
+	}
+	// Raw prompts and Go templates need nothing of the file's template.
+	if e, err = start(ctx, launch, standInTemplate); err == nil {
+		e.noTemplate = true
+	}
+	return e, err
+}
+
+func start(ctx context.Context, launch Launch, template string) (*Engine, error) {
 	e := &Engine{log: &log{}, checkpoints: launch.hasCheckpoints()}
 	if err := os.MkdirAll(launch.SaveDir, 0o700); err != nil { // it may have been cleared by hand
 		return nil, err
 	}
 	e.normal = normalizerFor(launch.Model.Header)
 	arguments := append(launch.arguments(), e.normal.flags...)
-	template, err := writeTemplate(launch.Model)
-	if template != "" {
-		defer os.Remove(template) // the engine reads it as it starts
-		arguments = append(arguments, "--chat-template-file", template)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot hand the chat template to the engine: %w", err)
+	if template != launch.Model.Header.ChatTemplate {
+		path, err := writeTemplate(template)
+		defer os.Remove(path) // the engine reads it as it starts
+		if err != nil {
+			return nil, fmt.Errorf("cannot hand the chat template to the engine: %w", err)
+		}
+		arguments = append(arguments, "--chat-template-file", path)
 	}
 	address, err := e.connect(launch.Slots)
 	if err != nil {
@@ -74,9 +93,6 @@ func Start(ctx context.Context, launch Launch) (*Engine, error) {
 	}
 	if err := e.awaitReady(ctx); err != nil {
 		e.Stop()
-		if launch.Model.Jinja != "" && strings.Contains(err.Error(), "template") {
-			err = fmt.Errorf("%w; mend the Jinja TEMPLATE of %s, and create it again", err, launch.Model.Name)
-		}
 		return nil, err
 	}
 	if err := e.describe(ctx, launch); err != nil {

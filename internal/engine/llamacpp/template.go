@@ -4,21 +4,36 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
+	"sync/atomic"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/chattemplate"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/wire"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
-// writeTemplate writes the template that is to replace the file's own, and
-// returns its path, which is empty if there is none.
-func writeTemplate(model catalog.Model) (string, error) {
-	template := chattemplate.WithCalls(model.ChatTemplate())
-	if template == model.Header.ChatTemplate {
-		return "", nil
+// standInTemplate lets the engine start. No prompt is made with it.
+const standInTemplate = "{% for message in messages %}{{ message.content }}{% endfor %}"
+
+var rejectedTemplate = regexp.MustCompile(`chat template parsing error|supplied chat template is not supported`)
+
+// templateWatch reads the output of an engine that is starting.
+type templateWatch struct {
+	done, rejected atomic.Bool
+	tail           []byte // in case the words span two writes
+}
+
+func (w *templateWatch) Write(data []byte) (int, error) {
+	const longestWords = 64
+	if !w.done.Load() {
+		w.tail = append(w.tail[max(0, len(w.tail)-longestWords):], data...)
+		w.rejected.Store(w.rejected.Load() || rejectedTemplate.Match(w.tail))
 	}
+	return len(data), nil
+}
+
+func writeTemplate(template string) (path string, err error) {
 	file, err := os.CreateTemp("", "evenpace-*.jinja")
 	if err != nil {
 		return "", err
@@ -29,6 +44,9 @@ func writeTemplate(model catalog.Model) (string, error) {
 
 // Render applies the model's own chat template.
 func (e *Engine) Render(ctx context.Context, req *infer.Request) (string, error) {
+	if e.noTemplate {
+		return "", infer.Invalidf("model", "the engine cannot use the chat template in this model's file; give it another, with TEMPLATE in a Modelfile")
+	}
 	var reply struct {
 		Prompt string `json:"prompt"`
 	}
