@@ -48,6 +48,9 @@ func Adapt(req *infer.Request, traits chattemplate.Traits) *infer.Request {
 	if len(req.Tools) > 0 && traits.Tools {
 		history = traits.WithTools
 	}
+	if traits.Alternates && !history.Calls {
+		history.Results = false // calls as text take the assistant's turn, so results must take the user's
+	}
 	system, turns := splitSystem(req.Messages)
 	turns = withCallIDs(turns, history.Calls && !traits.LongIDs, &noted)
 	if history.Calls && !traits.TextWithCalls {
@@ -57,11 +60,12 @@ func Adapt(req *infer.Request, traits chattemplate.Traits) *infer.Request {
 		turns = oneCallEach(turns, &noted)
 	}
 	turns = toolsAsText(turns, history, traits.Form, &noted)
-	if (traits.OpensWithUser || traits.Alternates) && (len(turns) == 0 || !isUser(turns[0])) {
+	needsUser := traits.OpensWithUser || traits.Alternates || traits.DropsSystem
+	if needsUser && (len(turns) == 0 || !isUser(turns[0])) {
 		turns = slices.Insert(turns, 0, infer.Message{Role: infer.User, Content: userFiller})
 		noted.add("no-opening-user")
 	}
-	if traits.DropsSystem && len(system) > 0 && len(turns) > 0 && isUser(turns[0]) {
+	if traits.DropsSystem && len(system) > 0 {
 		turns[0] = join(system[0], turns[0])
 		turns[0].Role, system = infer.User, nil
 		noted.add("system-as-user")

@@ -178,15 +178,17 @@ func hasCalls(m infer.Message) bool { return len(m.ToolCalls) > 0 }
 func paired(calls []infer.ToolCall, replies []infer.Message, noted *rewrites) []infer.Message {
 	owners := findOwners(calls, replies)
 	out := make([]infer.Message, len(calls), len(calls)+len(replies))
+	previous := 0
 	for i, reply := range replies {
 		n, owned := owners[i]
 		switch {
 		case owned:
 			out[n] = reply
 			out[n].ToolCallID = cmp.Or(calls[n].ID, reply.ToolCallID)
-			if n != i {
+			if n < previous || len(out) > len(calls) {
 				noted.add("result-order")
 			}
+			previous = n
 		case reply.Role == infer.ToolRole:
 			out = append(out, resultAsUser(reply))
 			noted.add("result-without-call")
