@@ -76,11 +76,13 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 
 	callable := allowedTools(req)
 	forced := req.ToolChoice.Mode == infer.ToolsRequired
-	if forced {
+	switch {
+	case forced:
 		r.Format = callFormat(callable, nil)
-	} else if r.Format != nil && r.Format.Grammar != "" {
+	case r.Format == nil:
+	case r.Format.Grammar != "":
 		callable = nil
-	} else if r.Format != nil && len(r.Format.Schema) > 0 && len(callable) > 0 {
+	case len(r.Format.Schema) > 0 && len(callable) > 0:
 		r.Format = callFormat(callable, r.Format.Schema)
 	}
 	// A grammar binds the answer from its first token, which leaves no room to think.
