@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/evenpace/evenpace/internal/engine/llamacpp"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/testengine"
 	"github.com/evenpace/evenpace/internal/testmodel"
 )
 
@@ -29,8 +31,13 @@ func TestAGrammarIsEnforcedOrRefused(t *testing.T) {
 		"completion":  {Completion: &infer.Completion{Text: "Hello."}},
 	} {
 		req.Format = &infer.Format{Grammar: `root ::= "Yes" "!"{2}`}
-		if text, err := s.generate(t, req); text != "Yes!!" || err != nil {
-			t.Errorf("%s: %q, %v", name, text, err)
+		text, err := s.generate(t, req)
+		if llamacpp.ChecksGrammars(testengine.Build(t)) {
+			if text != "Yes!!" || err != nil {
+				t.Errorf("%s: %q, %v", name, text, err)
+			}
+		} else if err == nil || !strings.Contains(err.Error(), "engine install") {
+			t.Errorf("%s, on an old build: %q, %v", name, text, err)
 		}
 		for _, grammar := range []string{`root ::= (`, `root ::= missing`, `other ::= "a"`, `root ::= root "a"`} {
 			req.Format.Grammar = grammar

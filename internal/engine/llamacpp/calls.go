@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/engine"
+	"github.com/evenpace/evenpace/internal/engine/install"
 	"github.com/evenpace/evenpace/internal/engine/wire"
 	"github.com/evenpace/evenpace/internal/infer"
 )
@@ -15,10 +16,22 @@ var endingFields = []string{"timings", "stop_type", "stopping_word"}
 
 var badGrammar = regexp.MustCompile(`(?i)grammar|initialize samplers`)
 
+// ChecksGrammars reports whether a build is known to refuse a faulty grammar.
+// Build 9222 answers as if there were none.
+func ChecksGrammars(build install.Build) bool {
+	const firstKnown = 11669
+	// A build from a source archive does not know its number. This flag is recent.
+	return build.Number >= firstKnown || build.Number == 0 && build.Has("--load-mode")
+}
+
 // Generate streams an answer from the job's slot.
 func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.Progress)) (engine.Outcome, error) {
 	job = e.normal.job(job)
 	req := job.Request
+	hasGrammar := req.Format != nil && req.Format.Grammar != ""
+	if hasGrammar && !e.checksGrammars {
+		return engine.Outcome{}, infer.Invalidf("grammar", "this build of llama-server may ignore a grammar; run `evenpace engine install` for a newer one")
+	}
 	path, body := "/v1/chat/completions", wire.Body(nil)
 	if req.Completion != nil {
 		path, body = e.completion(job)
@@ -49,7 +62,7 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 	case refused == nil:
 	case rejectedAnswer.MatchString(refused.Reason):
 		return e.unparsed(ctx, job, &sent, outcome, emit)
-	case req.Format != nil && req.Format.Grammar != "" && badGrammar.MatchString(refused.Reason):
+	case hasGrammar && badGrammar.MatchString(refused.Reason):
 		err = infer.Invalidf("grammar", "grammar is not GBNF that the engine takes: it needs a rule named root, every rule defined, and no left recursion")
 	}
 	return outcome, err

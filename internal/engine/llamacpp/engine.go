@@ -37,9 +37,10 @@ type Engine struct {
 	erasures    []atomic.Int32 // by slot
 	mediaMarker string         // stands for an image in a raw prompt
 
-	normal     normalizer
-	traits     atomic.Pointer[chattemplate.Traits]
-	noTemplate bool // it would not start with the model's Jinja template
+	normal         normalizer
+	checksGrammars bool
+	traits         atomic.Pointer[chattemplate.Traits]
+	noTemplate     bool // it would not start with the model's Jinja template
 }
 
 // Start starts an engine and returns once it is ready. ctx bounds only that.
@@ -67,6 +68,7 @@ func start(ctx context.Context, launch Launch, template string) (*Engine, error)
 	if err := os.MkdirAll(launch.SaveDir, 0o700); err != nil { // it may have been cleared by hand
 		return nil, err
 	}
+	e.checksGrammars = ChecksGrammars(launch.Build)
 	e.normal = normalizerFor(launch.Model.Header)
 	arguments := append(launch.arguments(), e.normal.flags...)
 	if template != launch.Model.Header.ChatTemplate {
