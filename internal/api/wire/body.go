@@ -115,7 +115,6 @@ func (x *Exchange) receive(memory *share) ([]byte, error) {
 		return nil, errOverBudget
 	case errors.Is(err, errOverBudget):
 		// Many clients read no answer until they have sent everything.
-		memory.release()
 		_, _ = io.CopyN(io.Discard, x.Body, MaxBody)
 	}
 	return data, err

@@ -89,7 +89,8 @@ func (s *share) check(size int64) error {
 	return nil
 }
 
-// resize makes the share hold size, or fails and leaves it as it is.
+// resize makes the share hold size. If there is no room it gives up what it
+// held in the same step, so that of many that compete, the last one fits.
 func (s *share) resize(size int64) error {
 	if size > MaxInFlight-headroom {
 		return Refuse(http.StatusRequestEntityTooLarge, "the request body holds too many values for its size: send it in parts")
@@ -97,18 +98,22 @@ func (s *share) resize(size int64) error {
 	s.budget.mu.Lock()
 	defer s.budget.mu.Unlock()
 	if !s.admitsLocked(size) {
+		s.holdLocked(0)
 		return errOverBudget
 	}
+	s.holdLocked(size)
+	return nil
+}
+
+func (s *share) holdLocked(size int64) {
 	s.budget.used += size - s.held
 	s.held = size
-	return nil
 }
 
 func (s *share) release() {
 	s.budget.mu.Lock()
 	defer s.budget.mu.Unlock()
-	s.budget.used -= s.held
-	s.held = 0
+	s.holdLocked(0)
 }
 
 var errEvicted = errors.New("the upload had to make way")
