@@ -7,8 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
+
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/spelling"
 )
 
 // shape is what one pass over a body tells before anything is decoded.
@@ -101,7 +102,7 @@ func (x *Exchange) Misplaced(field string) error {
 		if name == field || !x.has(key) || (name == "text" && x.fields[key][0] == '{') { // that is Responses' settings
 			continue
 		}
-		if slices.Contains(textFields, name) || spelling.Distance(name, field) <= 2 {
+		if slices.Contains(textFields, name) || levenshtein.ComputeDistance(name, field) <= 2 {
 			return infer.Invalidf(field, "%s takes its input in %q, but the request has it in %q", x.URL.Path, field, key)
 		}
 	}
