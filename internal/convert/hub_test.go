@@ -9,9 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/evenpace/evenpace/internal/testengine"
 )
 
 func TestHubModelsMatchTransformers(t *testing.T) {
+	testengine.Build(t) // which skips a short run, before the download
 	common := []string{"config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "model.safetensors"}
 	for repository, others := range map[string][]string{
 		"HuggingFaceTB/SmolLM2-135M-Instruct":    {"generation_config.json"},
