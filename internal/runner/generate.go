@@ -79,7 +79,7 @@ func (r *Runner) schedule(ctx context.Context, task *Task, s *shaped) (outcome e
 
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	turn := &turn{job: job, answer: make(chan *sched.Step, 1), end: end, prepared: preparation{cached: job.Unseen + len(job.Tokens)}}
+	turn := &turn{job: job, answer: make(chan *sched.Step, 1), end: end, prepared: preparation{cached: job.ExtraTokens + len(job.Tokens)}}
 	submitted := time.Now()
 	r.update(func() {
 		r.turns[job] = turn
@@ -129,16 +129,22 @@ func (r *Runner) schedule(ctx context.Context, task *Task, s *shaped) (outcome e
 func (r *Runner) newJob(ctx context.Context, task *Task, s *shaped) *sched.Job {
 	req := task.Request
 	job := &sched.Job{
-		Tenant: req.Tenant, Tokens: s.tokens, Unseen: s.unseen, System: r.systemTokens(ctx, s),
-		MaxAnswer: r.info.Window - s.size(), Resumed: task.started(), Alone: task.Alone, Shy: task.Record.Probe,
+		Tenant: req.Tenant, Tokens: s.tokens, ExtraTokens: s.unseen, System: r.systemTokens(ctx, s),
+		MaxAnswer: r.info.Window - s.size(), Resumed: task.started(),
+	}
+	switch {
+	case task.Alone:
+		job.Sharing = sched.Exclusive
+	case task.Record.Probe:
+		job.Sharing = sched.WhenIdle
 	}
 	if task.bounded() {
 		job.MaxAnswer = min(job.MaxAnswer, task.limit())
 	} else if asked := req.Options.ContextLimit; asked != nil && *asked > 1 {
 		job.MaxAnswer = min(job.MaxAnswer, *asked-task.Record.AnswerTokens)
 	}
-	if job.Pausable = s.pausable(task); req.HasImages() {
-		job.Reserve = r.info.Window
+	if job.Preemptible = s.pausable(task); req.HasImages() {
+		job.MinReserve = r.info.Window
 	}
 	return job
 }

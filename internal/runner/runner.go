@@ -94,7 +94,7 @@ func Open(config Config) *Runner {
 	}
 	if config.Cache != nil && r.info.Layout != "" {
 		r.shelf = newShelf(config.Cache, config.Model, r.info.Layout, config.Rewind)
-		policy.Shelf = r.shelf
+		policy.Store = r.shelf
 	}
 	r.sched = sched.New(policy)
 	r.wake = time.AfterFunc(time.Hour, func() { r.update(func() {}) })

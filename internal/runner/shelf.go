@@ -13,7 +13,7 @@ import (
 	"github.com/evenpace/evenpace/internal/sched"
 )
 
-// shelf is the part of the cache that one engine can use. It is a sched.Shelf.
+// shelf is the part of the cache that one engine can use. It is a sched.Store.
 type shelf struct {
 	cache *promptcache.Cache
 	model catalog.Model
@@ -48,7 +48,7 @@ func (s *shelf) Cost(tokens int) (time.Duration, bool) {
 	return time.Duration(seconds*float64(time.Second)) + 1, s.cache.Allows(s.bytes(tokens))
 }
 
-func (s *shelf) Roomy() bool { return s.cache.Roomy() }
+func (s *shelf) HasSpareBudget() bool { return s.cache.Roomy() }
 
 func (s *shelf) save(ctx context.Context, to engine.Slotted, step *sched.Step) error {
 	const worthTiming = 16 << 20

@@ -45,9 +45,9 @@ func (r *Runner) update(change func()) {
 			turn.prepared.began = true
 		}
 		switch step.Kind {
-		case sched.Answer:
+		case sched.Generate:
 			turn.answer <- step
-		case sched.Pause:
+		case sched.Preempt:
 			turn.end(errPaused)
 		default:
 			r.steps.Go(func() { r.carryOut(step, turn) })
@@ -66,7 +66,7 @@ func (r *Runner) carryOut(step *sched.Step, turn *turn) {
 			return
 		}
 		switch prepared := &turn.prepared; step.Kind {
-		case sched.Read:
+		case sched.Prefill:
 			prepared.reading += time.Since(began)
 			prepared.cached = min(prepared.cached, cached)
 		default:
@@ -74,7 +74,7 @@ func (r *Runner) carryOut(step *sched.Step, turn *turn) {
 			prepared.restoreFailed = prepared.restoreFailed || err != nil && step.Kind == sched.Restore
 		}
 		// A failed save or restore costs only a re-read.
-		if err != nil && (step.Kind == sched.Read || step.Kind == sched.Erase) {
+		if err != nil && (step.Kind == sched.Prefill || step.Kind == sched.Erase) {
 			turn.end(err)
 			r.sched.Leave(step.Job, nil, time.Now())
 		}
@@ -85,7 +85,7 @@ func (r *Runner) perform(step *sched.Step) (cached int, err error) {
 	defer r.meter.read()()
 	defer r.pulse.beat()
 	err = r.call(r.alive, step.Expected, func(ctx context.Context) error {
-		if step.Kind == sched.Read || step.Trim {
+		if step.Kind == sched.Prefill || step.Trim {
 			outcome, err := r.slotted.Read(ctx, step.Slot, step.Tokens, r.pulse.beat)
 			if cached = outcome.CachedTokens; err != nil || !step.Trim {
 				return err

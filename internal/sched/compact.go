@@ -5,25 +5,29 @@ import "time"
 // Attention steps over the pool up to its last used cell, and a CPU's threads
 // share out idle, empty and live cells alike. So an idle conversation slows the
 // others, by a quarter on a small model, and so does the gap that it leaves.
-// Both are cured through the shelf, for work that takes tidyFactor times as long
-// as the round trip.
+// Both are cured by saving and restoring, for work that takes compactFactor
+// times as long as that round trip.
 const (
-	tidyFactor  = 10
-	usualAnswer = 128 // tokens
-	minGap      = 256 // the engine rounds the used cells up to this
+	compactFactor = 10
+	usualAnswer   = 128 // tokens
+	minGap        = 256 // the engine rounds the used cells up to this
 	// quickTrip is the longest round trip that may hold up a short prompt.
 	quickTrip = 150 * time.Millisecond
 )
 
-// burden returns an idle conversation that should leave the pool, as a job is
-// about to start on its own or while there is nothing else to do.
-func (s *Scheduler) burden() *slot {
-	job := s.holder
-	if len(s.running)+len(s.waiting) > 0 && (job == nil || job.phase != moving) {
+// costlyIdleSlot returns an idle conversation that should leave the pool, as a
+// job is about to start on its own or while there is nothing else to do.
+func (s *Scheduler) costlyIdleSlot() *slot {
+	job := s.current
+	aboutToStart := job != nil && job.phase == admitted
+	if len(s.running)+len(s.waiting) > 0 && !aboutToStart {
 		return nil
 	}
 	for _, slot := range s.slots {
-		if slot.job == nil && slot.held >= minSaved && s.worthTidying(slot, job, s.worked-slot.worked) && s.canReturn(slot) {
+		if slot.job != nil || slot.held < minSaved {
+			continue
+		}
+		if s.worthCompacting(slot, job, s.busyTime-slot.busyTimeAtRelease) && s.restorable(slot) {
 			return slot
 		}
 	}
@@ -34,7 +38,8 @@ func (s *Scheduler) burden() *slot {
 // start of the pool, if others have left a gap below it. It returns the save.
 func (s *Scheduler) closeGap(job *Job) *Step {
 	slot := job.slot
-	if job.source != nil || job.tidied || slot.beside-s.others(slot) < minGap || !s.worthTidying(slot, job, 0) {
+	gap := slot.neighbours - s.others(slot)
+	if job.toRestore != nil || job.compacted || gap < minGap || !s.worthCompacting(slot, job, 0) {
 		return nil
 	}
 	reuse := slot.reuse(job, s.Rewind)
@@ -42,31 +47,34 @@ func (s *Scheduler) closeGap(job *Job) *Step {
 	if step := s.saveStep(slot); step != nil && supplied < reuse {
 		return step
 	}
-	job.tidied = true
+	job.compacted = true
 	switch {
 	case reuse < minGain:
-		slot.spoil(false)
-	case supplied >= reuse && s.promised()+saved.Length <= s.Pool:
-		job.source = &saved
+		slot.invalidate()
+	case supplied >= reuse && s.committed()+saved.Length <= s.Pool:
+		job.toRestore = &saved
 	}
 	return nil
 }
 
-// worthTidying weighs a slot's round trip against work already done beside it,
-// and that of the job about to start, if there is one.
-func (s *Scheduler) worthTidying(slot *slot, job *Job, work time.Duration) bool {
-	if s.Shelf == nil || s.Rewind != Anywhere { // the other kinds would lose their answer
+// worthCompacting weighs a slot's round trip against the work already done
+// beside it, and that of the job about to start, if there is one.
+func (s *Scheduler) worthCompacting(slot *slot, job *Job, work time.Duration) bool {
+	if s.Store == nil || s.Rewind != Anywhere { // the other kinds would lose their answer
 		return false
 	}
-	trip, _ := s.Shelf.Cost(slot.held)
+	trip, _ := s.Store.Cost(slot.held)
 	if job != nil {
-		if len(s.running) > 1 || job.Shy || job.Unseen > 0 || trip > quickTrip && s.fitsOneSlice(job) {
+		if len(s.running) > 1 || job.Sharing == WhenIdle || job.ExtraTokens > 0 {
 			return false
 		}
-		work += s.Speeds.readTime(job.from, len(job.Tokens))
+		if trip > quickTrip && s.fitsOneSlice(job) {
+			return false
+		}
+		work += s.Speeds.prefillTime(job.cached, len(job.Tokens))
 		work += time.Duration(min(job.MaxAnswer, usualAnswer)) * s.Speeds.TokenTime(len(job.Tokens))
 	}
-	return work > tidyFactor*trip && s.Shelf.Roomy()
+	return work > compactFactor*trip && s.Store.HasSpareBudget()
 }
 
 // others is how many tokens the other slots hold.
@@ -75,4 +83,8 @@ func (s *Scheduler) others(own *slot) (tokens int) {
 		tokens += slot.held
 	}
 	return tokens - own.held
+}
+
+func (s *Scheduler) noteNeighbours(slot *slot) {
+	slot.neighbours = max(slot.neighbours, s.others(slot))
 }

@@ -34,7 +34,7 @@ func TestAnyTrafficStaysInThePoolAndFreesEverySlot(t *testing.T) {
 		s.Speeds.ObserveAnswer(0, 1, time.Duration(rapid.IntRange(1, 100).Draw(t, "tokenTime"))*time.Millisecond)
 		var earlier []*Job
 		for i := range rapid.IntRange(1, 30).Draw(t, "requests") {
-			job := &Job{Tenant: rapid.SampledFrom([]string{"a", "a", "b"}).Draw(t, "tenant"), Pausable: rapid.Bool().Draw(t, "pausable")}
+			job := &Job{Tenant: rapid.SampledFrom([]string{"a", "a", "b"}).Draw(t, "tenant"), Preemptible: rapid.Bool().Draw(t, "pausable")}
 			if len(earlier) > 0 && rapid.Bool().Draw(t, "continues") {
 				before := rapid.SampledFrom(earlier).Draw(t, "turn").Tokens
 				job.Tokens = before[:len(before)-rapid.IntRange(0, len(before)-1).Draw(t, "dropped")]
@@ -43,7 +43,9 @@ func TestAnyTrafficStaysInThePoolAndFreesEverySlot(t *testing.T) {
 			job.Tokens = slices.Concat(job.Tokens, text(i, fresh))
 			job.System = rapid.IntRange(0, len(job.Tokens)-1).Draw(t, "system")
 			job.MaxAnswer = window - len(job.Tokens) - rapid.IntRange(0, window-len(job.Tokens)-1).Draw(t, "under")
-			job.Alone = rapid.IntRange(0, 20).Draw(t, "alone") == 20
+			if rapid.IntRange(0, 20).Draw(t, "alone") == 20 {
+				job.Sharing = Exclusive
+			}
 			earlier = append(earlier, job)
 
 			c := s.ask(job, window-rapid.IntRange(0, window-1).Draw(t, "shorter"))
@@ -74,7 +76,7 @@ func TestNobodyStarvesBehindEndlessShortWork(t *testing.T) {
 			}
 			if long == nil && seed > 8 {
 				size := rapid.IntRange(100, window-100).Draw(t, "size")
-				long = s.ask(&Job{Tokens: text(0, size), MaxAnswer: window - size, Alone: rapid.Bool().Draw(t, "alone")}, 10)
+				long = s.ask(&Job{Tokens: text(0, size), MaxAnswer: window - size, Sharing: rapid.SampledFrom([]Sharing{Shared, Exclusive}).Draw(t, "sharing")}, 10)
 			}
 			if seed > 400 {
 				t.Fatalf("the long prompt is not done after %d short ones", seed)

@@ -3,60 +3,64 @@ package sched
 import "slices"
 
 // A full KV pool fails every running stream, so room is set aside ahead of
-// need, at two levels. A job's claim is room that is kept free for it; idle
-// conversations are evicted to honour claims. Its promise is what it may come
-// to claim with no way to stop it; jobs are admitted while promises fit.
+// need, at two levels. What a job has reserved is kept free for it, by evicting
+// idle conversations. Its commitment is what it may come to reserve with no way
+// to stop it. Jobs are admitted while all commitments fit.
 const (
-	firstAnswerClaim = 1024
-	headroom         = 512 // a claim stays this far ahead of its answer
+	firstAnswerReserve = 1024
+	headroom           = 512 // a reservation stays this far ahead of its answer
 )
 
-func (j *Job) size() int       { return len(j.Tokens) + j.Unseen }
-func (j *Job) most() int       { return max(j.size()+j.MaxAnswer, j.Reserve) }
-func (j *Job) firstClaim() int { return min(max(j.size()+firstAnswerClaim, j.Reserve), j.most()) }
+// maxSize is the most that a job can come to hold.
+func (j *Job) maxSize() int { return max(j.size()+j.MaxAnswer, j.MinReserve) }
 
-func (j *Job) promise() int {
-	if !j.Pausable {
-		return j.most()
-	}
-	return max(j.claim, j.firstClaim())
+func (j *Job) firstReserve() int {
+	return min(max(j.size()+firstAnswerReserve, j.MinReserve), j.maxSize())
 }
 
-func (s *Scheduler) promised() int {
+func (j *Job) commitment() int {
+	if !j.Preemptible {
+		return j.maxSize()
+	}
+	return max(j.reserved, j.firstReserve())
+}
+
+func (s *Scheduler) committed() int {
 	total := 0
 	for _, job := range s.running {
-		total += job.promise()
+		total += job.commitment()
 	}
 	return total
 }
 
-// overflow returns the youngest answer that can be paused, when growing
+// toPreempt returns the youngest answer that can be paused, when growing
 // answers have outrun the pool.
-func (s *Scheduler) overflow() *Job {
-	if s.promised() <= s.Pool || slices.ContainsFunc(s.running, func(job *Job) bool { return job.phase == pausing }) {
+func (s *Scheduler) toPreempt() *Job {
+	if s.committed() <= s.Pool || slices.ContainsFunc(s.running, func(job *Job) bool { return job.phase == preempted }) {
 		return nil
 	}
 	for _, job := range slices.Backward(s.running) {
-		if job.Pausable && job.phase == answering {
+		if job.Preemptible && job.phase == decoding {
 			return job
 		}
 	}
 	return nil
 }
 
-// makeRoom returns the next step in evicting an idle conversation, when claims
-// need its room or it has become a burden.
-func (s *Scheduler) makeRoom() *Step {
+// evictStep returns the next step in evicting an idle conversation, when
+// reservations need its room or it slows the others.
+func (s *Scheduler) evictStep() *Step {
 	needed := 0
 	var victim *slot
 	for _, slot := range s.slots {
 		needed += slot.needs()
-		if slot.job == nil && slot.held > 0 && (victim == nil || slot.used.Before(victim.used)) {
+		idle := slot.job == nil && slot.held > 0
+		if idle && (victim == nil || slot.lastUsed.Before(victim.lastUsed)) {
 			victim = slot
 		}
 	}
 	if needed <= s.Pool || victim == nil {
-		victim = s.burden()
+		victim = s.costlyIdleSlot()
 	}
 	if victim == nil {
 		return nil
@@ -67,12 +71,13 @@ func (s *Scheduler) makeRoom() *Step {
 	return &Step{Kind: Erase, Slot: victim.id}
 }
 
+// needs is the room that a slot takes, or is about to.
 func (s *slot) needs() int {
 	switch {
 	case s.job == nil:
 		return s.held
-	case s.job.source != nil:
-		return max(s.held, s.job.claim, s.job.source.Length)
+	case s.job.toRestore != nil:
+		return max(s.held, s.job.reserved, s.job.toRestore.Length)
 	}
-	return max(s.held, s.job.claim)
+	return max(s.held, s.job.reserved)
 }

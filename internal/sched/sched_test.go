@@ -65,7 +65,7 @@ func TestSideRequestsSpareACostlyConversation(t *testing.T) {
 	}
 }
 
-func TestManyChatsComeBackFromTheShelf(t *testing.T) {
+func TestManyChatsComeBackFromTheStore(t *testing.T) {
 	for name, rewind := range rewinds {
 		s := newSim(t, Config{Slots: 4, Pool: 16000, Rewind: rewind}, true)
 		for i := range 16 {
@@ -94,12 +94,12 @@ func TestASystemPromptIsReadOnce(t *testing.T) {
 
 func TestTheYoungestAnswerPausesWhenThePoolRunsOut(t *testing.T) {
 	s := newSim(t, Config{Slots: 4, Pool: 5000}, false)
-	old := s.ask(&Job{Tokens: text(1, 100), MaxAnswer: 4000, Pausable: true}, 4000)
+	old := s.ask(&Job{Tokens: text(1, 100), MaxAnswer: 4000, Preemptible: true}, 4000)
 	s.runFor(time.Second)
-	young := s.ask(&Job{Tokens: text(2, 100), MaxAnswer: 4000, Pausable: true}, 4000)
+	young := s.ask(&Job{Tokens: text(2, 100), MaxAnswer: 4000, Preemptible: true}, 4000)
 	s.settle()
-	if rest := s.clients[len(s.clients)-1]; s.count(Pause) != 1 || old.made != 4000 || young.made+rest.made != 4000 {
-		t.Errorf("%d pauses; answers of %d and %d+%d", s.count(Pause), old.made, young.made, rest.made)
+	if rest := s.clients[len(s.clients)-1]; s.count(Preempt) != 1 || old.made != 4000 || young.made+rest.made != 4000 {
+		t.Errorf("%d pauses; answers of %d and %d+%d", s.count(Preempt), old.made, young.made, rest.made)
 	}
 }
 
@@ -134,17 +134,18 @@ func TestAnAnswerCountsOnlyAsFarAsTheNextPromptRepeatsIt(t *testing.T) {
 	}
 }
 
-func TestAShyJobWaitsForAnIdleEngineButHoldsNobodyUp(t *testing.T) {
+func TestAProbeWaitsForAnIdleEngineButHoldsNobodyUp(t *testing.T) {
 	for others, joins := range map[int]bool{1: false, 2: true} {
 		s := newSim(t, Config{Slots: 4, Pool: 8000}, false)
 		stream := s.ask(&Job{Tokens: text(1, 40), MaxAnswer: 4000}, 4000)
 		s.runFor(time.Second)
-		shy := s.ask(&Job{Tokens: text(2, 10), MaxAnswer: 32, Shy: true}, 32)
+		probe := s.ask(&Job{Tokens: text(2, 10), MaxAnswer: 32, Sharing: WhenIdle}, 32)
 		for i := range others {
 			s.ask(&Job{Tokens: text(3+i, 40), MaxAnswer: 10}, 10)
 		}
-		if s.runFor(time.Second); stream.done || !s.clients[2].done || shy.done != joins {
-			t.Errorf("with %d others: the shy one is done: %v", others, shy.done)
+		s.runFor(time.Second)
+		if stream.done || !s.clients[2].done || probe.done != joins {
+			t.Errorf("with %d others: the probe is done: %v", others, probe.done)
 		}
 		s.settle()
 	}
@@ -155,7 +156,7 @@ func TestAnIdleConversationLeavesThePoolBeforeLongWork(t *testing.T) {
 		s := newSim(t, Config{Slots: 4, Pool: 16000}, saving)
 		s.chat(text(1, 3000))
 		s.chat(text(2, 3000))
-		if last := s.log[len(s.log)-1]; last.Kind != Answer || last.Others != others {
+		if last := s.log[len(s.log)-1]; last.Kind != Generate || last.Others != others {
 			t.Errorf("saving %v: the second prompt was read beside %d tokens", saving, last.Others)
 		}
 		if next := s.chat(text(1, 3000), text(3, 50)); next.read != 50 {

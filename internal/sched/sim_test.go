@@ -23,7 +23,7 @@ type sim struct {
 	engine   []simSlot
 	saved    []simSaved
 	clients  []*client
-	inFlight map[*Step]time.Time // when each ends
+	ending   map[*Step]time.Time // when each ends
 	log      []*Step
 }
 
@@ -52,9 +52,10 @@ type client struct {
 }
 
 func newSim(t failer, config Config, saving bool) *sim {
-	s := &sim{t: t, now: time.Unix(1e9, 0), perToken: 2 * time.Millisecond, engine: make([]simSlot, config.Slots), inFlight: map[*Step]time.Time{}}
-	if config.Speeds = (&Speeds{}); saving {
-		config.Shelf = s
+	s := &sim{t: t, now: time.Unix(1e9, 0), perToken: 2 * time.Millisecond, engine: make([]simSlot, config.Slots), ending: map[*Step]time.Time{}}
+	config.Speeds = &Speeds{}
+	if saving {
+		config.Store = s
 	}
 	s.Scheduler = New(config)
 	return s
@@ -72,7 +73,7 @@ func (s *sim) Longest(tenant string, tokens []int32) (best Saved, most int) {
 
 func (s *sim) Cost(int) (time.Duration, bool) { return 10 * time.Millisecond, true }
 
-func (s *sim) Roomy() bool { return true }
+func (s *sim) HasSpareBudget() bool { return true }
 
 func (s *sim) ask(job *Job, wants int) *client {
 	c := &client{job: job, wants: min(wants, job.MaxAnswer), arrived: s.now}
@@ -96,13 +97,13 @@ func (s *sim) tick() {
 	s.now = s.now.Add(simTick)
 	growth := 0 // answers gain a token with each batch, and run free between them
 	for _, step := range s.log[max(len(s.log)-64, 0):] {
-		if ends, ok := s.inFlight[step]; ok && !ends.After(s.now) {
-			delete(s.inFlight, step)
+		if ends, ok := s.ending[step]; ok && !ends.After(s.now) {
+			delete(s.ending, step)
 			s.end(step)
 			growth = 1
 		}
 	}
-	if len(s.inFlight) == 0 {
+	if len(s.ending) == 0 {
 		growth = 16
 	}
 	for _, c := range s.clients {
@@ -128,9 +129,9 @@ func (s *sim) tick() {
 
 func (s *sim) leave(c *client) {
 	c.done, c.answering = true, false
-	for step := range s.inFlight {
-		if step.Job == c.job && step.Kind == Answer {
-			delete(s.inFlight, step)
+	for step := range s.ending {
+		if step.Job == c.job && step.Kind == Generate {
+			delete(s.ending, step)
 		}
 	}
 	for i := range s.engine {
@@ -143,13 +144,13 @@ func (s *sim) leave(c *client) {
 
 func (s *sim) begin(step *Step) {
 	slot, took := &s.engine[step.Slot], 5*time.Millisecond
-	if step.Kind == Pause {
+	if step.Kind == Preempt {
 		c := s.clientOf(step.Job)
-		if !c.job.Pausable {
+		if !c.job.Preemptible {
 			s.t.Fatalf("paused a job that cannot be continued")
 		}
 		s.leave(c)
-		rest := &Job{Tenant: c.job.Tenant, Tokens: slices.Concat(c.job.Tokens, make([]int32, c.made)), MaxAnswer: c.job.MaxAnswer - c.made, Pausable: true, Resumed: true}
+		rest := &Job{Tenant: c.job.Tenant, Tokens: slices.Concat(c.job.Tokens, make([]int32, c.made)), MaxAnswer: c.job.MaxAnswer - c.made, Preemptible: true, Resumed: true}
 		s.ask(rest, c.wants-c.made)
 		return
 	}
@@ -177,7 +178,7 @@ func (s *sim) begin(step *Step) {
 	default:
 		took = s.read(slot, step)
 	}
-	s.inFlight[step] = s.now.Add(took)
+	s.ending[step] = s.now.Add(took)
 }
 
 func (s *sim) read(slot *simSlot, step *Step) time.Duration {
@@ -188,7 +189,8 @@ func (s *sim) read(slot *simSlot, step *Step) time.Duration {
 	s.checkpoint(slot, step.Tokens)
 	cached := min(infer.CommonPrefix(slot.tokens, step.Tokens), len(step.Tokens)-1)
 	slot.tenant, slot.tokens = c.job.Tenant, step.Tokens
-	if c.read += len(step.Tokens) - cached; step.Kind == Answer {
+	c.read += len(step.Tokens) - cached
+	if step.Kind == Generate {
 		slot.client = c
 	}
 	step.Saved.Length = cached // kept here for end
@@ -210,7 +212,7 @@ func (s *sim) checkpoint(slot *simSlot, tokens []int32) {
 
 func (s *sim) end(step *Step) {
 	s.Done(step, Result{Cached: step.Saved.Length}, s.now)
-	if step.Kind == Answer {
+	if step.Kind == Generate {
 		c := s.clientOf(step.Job)
 		c.answering, c.firstToken, c.made = true, s.now, 1
 		s.Progress(c.job, 1)
@@ -226,7 +228,7 @@ func (s *sim) runFor(d time.Duration) {
 // settle runs until every client is done.
 func (s *sim) settle() {
 	s.t.Helper()
-	for end := s.now.Add(time.Hour); len(s.inFlight) > 0 || slices.ContainsFunc(s.clients, func(c *client) bool { return !c.done }); s.tick() {
+	for end := s.now.Add(time.Hour); len(s.ending) > 0 || slices.ContainsFunc(s.clients, func(c *client) bool { return !c.done }); s.tick() {
 		if s.now.After(end) {
 			s.t.Fatalf("work is stuck: %+v", s.Load())
 		}

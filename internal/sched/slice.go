@@ -5,69 +5,95 @@ import "github.com/evenpace/evenpace/internal/infer"
 // minPadDepth is where attention starts to cost more than the weights do.
 const minPadDepth = 768
 
-// readStep returns a job's next slice, or the real call for the last one.
-func (s *Scheduler) readStep(job *Job) *Step {
-	slot := job.slot
-	if job.phase == reading && job.from == s.systemCut(job) && !slot.offered && s.worthSaving(job.Tenant, slot.tokens, slot.held) {
-		cost, _ := s.Shelf.Cost(slot.held)
-		return &Step{Kind: Save, Slot: slot.id, Job: job, Tenant: job.Tenant, Tokens: slot.tokens, Prompt: len(slot.tokens), Shared: true, Expected: cost}
+// sliceStep returns a job's next Prefill, or its Generate for the last slice.
+func (s *Scheduler) sliceStep(job *Job) *Step {
+	if save := s.systemSaveStep(job); save != nil {
+		return save
 	}
-	to := s.sliceEnd(job)
+	slot := job.slot
+	end := s.sliceEnd(job)
 	if s.Rewind == ToCheckpoint {
-		if to = slot.safeLength(job.Tokens[:to]); to == 0 {
+		end = slot.safeLength(job.Tokens[:end])
+		if end == 0 {
 			return &Step{Kind: Erase, Slot: slot.id, Job: job}
 		}
 	}
-	step := &Step{Kind: Read, Slot: slot.id, Job: job, Tokens: job.Tokens[:to]}
-	if to == len(job.Tokens) {
-		step.Kind, step.Others = Answer, max(s.others(slot), slot.beside)
+	step := &Step{Kind: Prefill, Slot: slot.id, Job: job, Tokens: job.Tokens[:end]}
+	if end == len(job.Tokens) {
+		step.Kind = Generate
+		step.Others = max(s.others(slot), slot.neighbours)
 	}
-	if job.Unseen == 0 {
-		step.Expected = s.Speeds.readTime(min(job.from, to-1), to)
+	if job.ExtraTokens == 0 {
+		step.Expected = s.Speeds.prefillTime(min(job.cached, end-1), end)
 	}
 	return step
 }
 
+// systemSaveStep saves a slot that holds just a system prompt, for other
+// conversations to share. Otherwise it returns nil.
+func (s *Scheduler) systemSaveStep(job *Job) *Step {
+	slot := job.slot
+	atSystemEnd := job.phase == prefilling && job.cached == s.systemEnd(job)
+	if !atSystemEnd || slot.saveTried || !s.worthSaving(job.Tenant, slot.tokens, slot.held) {
+		return nil
+	}
+	cost, _ := s.Store.Cost(slot.held)
+	return &Step{
+		Kind: Save, Slot: slot.id, Job: job, Tenant: job.Tenant,
+		Tokens: slot.tokens, Prompt: len(slot.tokens), Shared: true, Expected: cost,
+	}
+}
+
+// sliceEnd is the length of the prompt's prefix that the next slice completes.
 func (s *Scheduler) sliceEnd(job *Job) int {
 	end := len(job.Tokens)
-	if job.Unseen > 0 {
+	if job.ExtraTokens > 0 {
 		return end
 	}
 	if s.shouldPad(job) {
 		return end - minSlice
 	}
 	// The checkpoint at this cut is what the conversation is later saved from.
-	if cut := end - infer.TurnMargin; s.Rewind == ToCheckpoint && cut >= minSaved && cut > job.from {
+	if cut := end - infer.TurnMargin; s.Rewind == ToCheckpoint && cut >= minSaved && cut > job.cached {
 		end = cut
 	}
-	// With full attention, any saved conversation can supply its system prompt,
-	// so that is cut off only from a prompt that takes several slices anyway.
-	if cut := s.systemCut(job); cut > job.from && cut < end && (s.Rewind != Anywhere || job.phase == reading || !s.fitsOneSlice(job)) &&
-		s.worthSaving(job.Tenant, job.Tokens[:cut], cut) && cut-job.from >= minSlice {
+	if cut := s.systemEnd(job); cut < end && s.worthCuttingAt(job, cut) {
 		end = cut
 	}
-	if size := s.Speeds.sliceSize(job.from); end-job.from >= size+minSlice {
-		// Each running answer adds a token to the batch.
-		size = max(size-s.answering(), minSlice)
-		// A remainder too small to be a slice is read now, since the last slice is the slowest.
-		if odd := (end - job.from) % size; odd < minSlice {
-			size += odd
-		}
-		return job.from + size
+	size := s.Speeds.sliceSize(job.cached)
+	if end-job.cached < size+minSlice {
+		return end
 	}
-	return end
+	// Each running answer adds a token to the batch.
+	size = max(size-s.countDecoding(), minSlice)
+	// A remainder too small to be a slice is taken now, since the last slice is the slowest.
+	if remainder := (end - job.cached) % size; remainder < minSlice {
+		size += remainder
+	}
+	return job.cached + size
 }
 
-func (s *Scheduler) answering() (n int) {
+// worthCuttingAt reports whether a slice should end with the system prompt, so that it can be saved.
+func (s *Scheduler) worthCuttingAt(job *Job, cut int) bool {
+	// With full attention, any saved conversation can supply its system prompt,
+	// so that is cut off only from a prompt that takes several slices anyway.
+	if s.Rewind == Anywhere && job.phase != prefilling && s.fitsOneSlice(job) {
+		return false
+	}
+	return cut-job.cached >= minSlice && s.worthSaving(job.Tenant, job.Tokens[:cut], cut)
+}
+
+func (s *Scheduler) countDecoding() (n int) {
 	for _, job := range s.running {
-		if job.phase == answering {
+		if job.phase == decoding {
 			n++
 		}
 	}
 	return n
 }
 
-func (s *Scheduler) systemCut(job *Job) int {
+// systemEnd is where the system prompt is cut off. On a CPU it leaves a full batch after it.
+func (s *Scheduler) systemEnd(job *Job) int {
 	if s.Pad {
 		return min(job.System, len(job.Tokens)-minSlice)
 	}
@@ -75,18 +101,15 @@ func (s *Scheduler) systemCut(job *Job) int {
 }
 
 func (s *Scheduler) fitsOneSlice(job *Job) bool {
-	return job.unread() < s.Speeds.sliceSize(job.from)+minSlice
+	return job.uncached() < s.Speeds.sliceSize(job.cached)+minSlice
 }
 
 // shouldPad reports whether to step back, so that a short turn at the end of a
-// long conversation is read as one full batch.
+// long conversation is prefilled as one full batch.
 func (s *Scheduler) shouldPad(job *Job) bool {
-	back := len(job.Tokens) - minSlice
-	if !s.Pad || job.padded || job.from <= back || job.from < minPadDepth {
+	if !s.Pad || s.Rewind != Anywhere || job.padded {
 		return false
 	}
-	if s.Rewind == ToCheckpoint {
-		return false
-	}
-	return s.Speeds.paddingPays(job.from, job.unread())
+	short := len(job.Tokens)-job.cached < minSlice
+	return short && job.cached >= minPadDepth && s.Speeds.paddingPays(job.cached, job.uncached())
 }

@@ -24,9 +24,9 @@ const (
 // Speeds is what an engine has shown of its speed. It outlives the engine, so
 // that the first request after a restart is planned as well as the last before.
 type Speeds struct {
-	Slices  byDepth `json:"slices"`  // reading minSlice tokens or more at once
-	Tails   byDepth `json:"tails"`   // reading fewer
-	Answers byDepth `json:"answers"` // generating
+	Slices  byDepth `json:"slices"`  // prefilling minSlice tokens or more at once
+	Tails   byDepth `json:"tails"`   // prefilling fewer
+	Answers byDepth `json:"answers"` // decoding
 }
 
 // byDepth holds seconds per token. Zero is not yet measured.
@@ -35,7 +35,8 @@ type byDepth [depthClasses]float64
 func depthClass(depth int) int { return min(bits.Len(uint(depth/256)), depthClasses-1) }
 
 func (d *byDepth) observe(depth, tokens int, took time.Duration) {
-	known, seen := &d[depthClass(depth)], took.Seconds()/float64(tokens)
+	known := &d[depthClass(depth)]
+	seen := took.Seconds() / float64(tokens)
 	if *known == 0 {
 		*known = seen
 	}
@@ -43,7 +44,8 @@ func (d *byDepth) observe(depth, tokens int, took time.Duration) {
 }
 
 func (d *byDepth) at(depth int) float64 {
-	class, factor := depthClass(depth), 1.0
+	class := depthClass(depth)
+	factor := 1.0
 	for shallower := class; shallower >= 0; shallower-- {
 		if d[shallower] > 0 {
 			return d[shallower] * factor
@@ -58,7 +60,7 @@ func (d *byDepth) at(depth int) float64 {
 	return 0
 }
 
-func (s *Speeds) observeRead(from, tokens int, took time.Duration) {
+func (s *Speeds) observePrefill(from, tokens int, took time.Duration) {
 	switch {
 	case tokens >= minSlice:
 		s.Slices.observe(from, tokens, took)
@@ -75,7 +77,7 @@ func (s *Speeds) ObserveAnswer(depth, tokens int, took time.Duration) {
 // TokenTime is about how long one generated token takes; zero is unknown.
 func (s *Speeds) TokenTime(depth int) time.Duration { return seconds(s.Answers.at(depth)) }
 
-func (s *Speeds) readTime(from, to int) time.Duration {
+func (s *Speeds) prefillTime(from, to int) time.Duration {
 	return seconds(float64(to-from) * s.Slices.at((from+to)/2))
 }
 
@@ -93,11 +95,12 @@ func (s *Speeds) sliceSize(depth int) int {
 	return minSlice
 }
 
-// paddingPays compares reading tail tokens with stepping back, which costs a
-// generated token, and reading a full batch.
+// paddingPays compares prefilling tail tokens with stepping back, which costs a
+// generated token, and prefilling a full batch.
 func (s *Speeds) paddingPays(depth, tail int) bool {
 	const margin = 1.2
-	step, perToken := s.Answers.at(depth), s.Tails[depthClass(depth)]
+	step := s.Answers.at(depth)
+	perToken := s.Tails[depthClass(depth)]
 	if perToken == 0 {
 		perToken = step / 2 // a short batch uses the same attention kernel as an answer
 	}
