@@ -54,7 +54,7 @@ func serve(cmd *cobra.Command, _ []string) error {
 	log.Info("listening", "url", running.URL, "dashboard", running.URL+"/ui/", "home", settings.Home, "version", version())
 	// Someone who has set up other engines may never need ours.
 	if len(settings.Models) == 0 {
-		running.Pool.FindEngine()
+		running.PrefetchEngine()
 	}
 
 	<-signals

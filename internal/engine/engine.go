@@ -29,10 +29,10 @@ type Engine interface {
 	Tokenize(ctx context.Context, text string, addSpecial bool) ([]int32, error)
 	Detokenize(ctx context.Context, tokens []int32) (string, error)
 
-	// Pulse is asked when a stream has gone quiet. A frozen engine does not
+	// Ping is for when a stream has gone quiet. A frozen engine does not
 	// answer it. The number changes whenever tokens were made, even ones held
 	// back from the stream; it is constant where the engine cannot tell.
-	Pulse(ctx context.Context) (int64, error)
+	Ping(ctx context.Context) (int64, error)
 
 	// Done is closed when the engine's process ends, and Err then says how.
 	// It is nil for an engine whose process is not ours.
@@ -56,8 +56,8 @@ type Slotted interface {
 	Render(ctx context.Context, req *infer.Request) (string, error)
 	// Traits says which forms of a chat Render takes.
 	Traits(ctx context.Context) (chattemplate.Traits, error)
-	// Read makes a slot hold exactly tokens, reusing what it can.
-	Read(ctx context.Context, slot int, tokens []int32, progress func()) (Outcome, error)
+	// Prefill makes a slot hold exactly tokens, reusing what it can.
+	Prefill(ctx context.Context, slot int, tokens []int32, progress func()) (Outcome, error)
 	// Save writes a slot to a file in the conversations folder, and Restore
 	// reads one back. Both return how many tokens the file holds.
 	Save(ctx context.Context, slot int, file string) (int, error)
@@ -81,6 +81,8 @@ type Info struct {
 	Threads  int
 
 	Layers, GPULayers int
+	// Measured is what an engine that sizes itself was seen to take.
+	Measured Memory
 }
 
 // Job is one answer to generate.

@@ -40,8 +40,8 @@ func (c *Cache) Allows(bytes int64) bool {
 	return bytes <= c.limits.Size && c.budget.allows(bytes, time.Now())
 }
 
-// Roomy reports whether half the daily budget is left.
-func (c *Cache) Roomy() bool {
+// HasSpareBudget reports whether half the daily budget is left.
+func (c *Cache) HasSpareBudget() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.budget.allows(c.limits.DailyWrites/2, time.Now())

@@ -16,8 +16,8 @@ const defaultKeep = 4 // tokens that survive at the start of a cut raw prompt
 type draft struct {
 	req    *infer.Request
 	tokens int
-	// shaped is nil where the prompt is so far too long that tokens is an estimate.
-	shaped *shaped
+	// prompt is nil where the prompt is so far too long that tokens is an estimate.
+	prompt *rendered
 }
 
 // measure makes a draft of req, without tokenizing much more than the largest window.
@@ -29,17 +29,18 @@ func (r *Runner) measure(ctx context.Context, model catalog.Model, req *infer.Re
 	if err != nil || over.tokens > 0 {
 		return draft{req: req, tokens: over.tokens}, err
 	}
-	s, err := r.shape(ctx, model, req, req.Messages)
+	p, err := r.render(ctx, model, req)
 	if err != nil {
 		return draft{}, err
 	}
-	return draft{req: req, tokens: s.size(), shaped: s}, nil
+	return draft{req: req, tokens: p.size(), prompt: p}, nil
 }
 
 // cut shortens a prompt to target tokens, in the ways that its request allows.
 // One that cannot be cut so far still passes if it has at most most.
-func (r *Runner) cut(ctx context.Context, task *Task, whole draft, most, target int) (*shaped, error) {
-	d, dropped := whole, 0
+func (r *Runner) cut(ctx context.Context, task *Task, whole draft, most, target int) (*rendered, error) {
+	d := whole
+	dropped := 0
 	var err error
 	switch req := task.Request; {
 	case req.DropTurns && len(req.Context) > 0:
@@ -58,9 +59,9 @@ func (r *Runner) cut(ctx context.Context, task *Task, whole draft, most, target 
 	if d.tokens > most {
 		return nil, r.tooLong(task.Model, "the prompt", d.tokens, most+1)
 	}
-	d.shaped.cut = whole.tokens - d.tokens
-	task.droppedTurns = dropped
-	return d.shaped, nil
+	d.prompt.cutTokens = whole.tokens - d.tokens
+	d.prompt.droppedTurns = dropped
+	return d.prompt, nil
 }
 
 // dropTurns returns the shortest chat that it can where none fits.
@@ -103,7 +104,7 @@ func (r *Runner) dropContext(ctx context.Context, model catalog.Model, d draft, 
 func (r *Runner) truncate(ctx context.Context, model catalog.Model, d draft, target int) (draft, error) {
 	for d.tokens > target {
 		req := *d.req
-		if req.Completion != nil && d.shaped != nil && d.shaped.unseen == 0 {
+		if req.Completion != nil && d.prompt != nil && d.prompt.extraTokens == 0 {
 			return truncateTokens(d, target), nil
 		}
 		text := longestText(&req)
@@ -114,10 +115,11 @@ func (r *Runner) truncate(ctx context.Context, model catalog.Model, d draft, tar
 		// than half, since the count may be only an estimate.
 		share := min(float64(d.tokens-target)/float64(d.tokens), 0.5)
 		*text = withoutMiddle(*text, max(int(share*float64(len(*text))), usualTokenBytes))
-		var err error
-		if d, err = r.measure(ctx, model, &req); err != nil {
+		shorter, err := r.measure(ctx, model, &req)
+		if err != nil {
 			return d, err
 		}
+		d = shorter
 	}
 	return d, nil
 }
@@ -147,11 +149,12 @@ func withoutMiddle(text string, bytes int) string {
 }
 
 func truncateTokens(d draft, target int) draft {
-	s := *d.shaped
-	s.tokens = dropAfter(s.tokens, keptTokens(d.req, target), len(s.tokens)-target, target)
-	s.job.Request = withTokens(s.job.Request, s.tokens)
-	s.text, s.plain = "", false
-	return draft{req: d.req, tokens: len(s.tokens), shaped: &s}
+	p := *d.prompt
+	p.tokens = dropAfter(p.tokens, keptTokens(d.req, target), len(p.tokens)-target, target)
+	p.job.Request = withTokens(p.job.Request, p.tokens)
+	p.text = ""
+	p.continuable = false
+	return draft{req: d.req, tokens: len(p.tokens), prompt: &p}
 }
 
 func keptTokens(req *infer.Request, target int) int {

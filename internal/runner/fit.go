@@ -2,10 +2,8 @@ package runner
 
 import (
 	"context"
-	"errors"
-	"time"
 
-	"github.com/evenpace/evenpace/internal/engine"
+	"github.com/evenpace/evenpace/internal/infer"
 )
 
 const (
@@ -14,70 +12,73 @@ const (
 	wholeAnswerRoom = 4096
 )
 
-// fitInTurn is fit with the blame for a lost engine: some schemas kill it as it
-// renders. Tasks that are being retried go one at a time, so the blame is sure.
-func (r *Runner) fitInTurn(ctx context.Context, task *Task) (*shaped, error) {
-	turn, waited := r.lookups, &task.Record.Queue
-	if task.Record.Retries > 0 {
-		turn = r.retried
+// nextPrompt returns the prompt for a task's next attempt: its own, or one that
+// continues its answer.
+func (r *Runner) nextPrompt(ctx context.Context, task *Task, isolation Isolation) (p *rendered, err error) {
+	lookups := r.lookups
+	if isolation >= RenderAlone {
+		lookups = r.lookupsAlone
 	}
-	if task.started() {
-		waited = new(time.Duration) // the whole pause is counted when the answer goes on
+	waited, err := lookups.acquire(ctx)
+	task.Stopwatch.prepared(waited, 0, 0)
+	if err != nil {
+		return nil, err
 	}
-	task.Suspect = false
-	return inLine(ctx, turn, waited, func() (*shaped, error) {
-		if loss := r.Loss(); loss != nil {
-			return nil, loss
+	defer lookups.release()
+	if loss := r.Loss(); loss != nil {
+		return nil, engineLost(loss, Bystander)
+	}
+	r.rendering.Add(1)
+	defer func() {
+		if asLost(err) == nil {
+			r.rendering.Add(-1)
 		}
-		r.fitting.Add(1)
-		s, err := r.fit(ctx, task)
-		if task.Suspect, task.Solitary = errors.Is(err, engine.ErrLost), true; !task.Suspect {
-			r.fitting.Add(-1)
-		}
-		return s, err
-	})
+	}()
+
+	if !task.answer.begun() {
+		return r.fit(ctx, task)
+	}
+	p, err = r.continuation(ctx, &task.answer)
+	if err == nil && task.remaining() > 0 {
+		err = r.needWindow(p.size() + min(task.remaining(), answerRoom))
+	}
+	return p, err
 }
 
-// fit returns the task's prompt within the window. Where it is too long, it asks
+// fit returns a task's prompt within the window. Where it is too long, it asks
 // for a larger window, or cuts it if the request allows, or refuses.
-func (r *Runner) fit(ctx context.Context, task *Task) (*shaped, error) {
-	if task.started() {
-		s, err := r.continuation(ctx, task)
-		if err == nil && task.limit() > 0 {
-			err = r.grow(s.size() + min(task.limit(), answerRoom))
-		}
-		return s, err
-	}
+func (r *Runner) fit(ctx context.Context, task *Task) (*rendered, error) {
 	req := task.Request
 	whole, err := r.measure(ctx, task.Model, req)
 	if err != nil {
 		return nil, err
 	}
 	room := min(answerRoom, r.MaxWindow/4)
-	if task.limit() > 0 {
-		room = min(room, task.limit())
+	if task.bounded() {
+		room = min(room, task.remaining())
 	}
-	// num_ctx limits this prompt, and never the engine.
 	most := r.MaxWindow - 1
-	if asked := req.Options.ContextLimit; asked != nil && *asked > 1 {
-		most = min(most, *asked-1)
+	if numCtx := contextLimit(req); numCtx > 0 {
+		most = min(most, numCtx-1)
 	}
-	s := whole.shaped
+	p := whole.prompt
 	if whole.tokens > most || req.DropTurns && whole.tokens > r.MaxWindow-room {
-		if s, err = r.cut(ctx, task, whole, most, min(most, r.MaxWindow-room)); err != nil {
+		p, err = r.cut(ctx, task, whole, most, min(most, r.MaxWindow-room))
+		if err != nil {
 			return nil, err
 		}
 	}
 	room = min(room, r.info.Window/4)
-	if !s.pausable(task) {
-		room = max(room, min(task.limit(), wholeAnswerRoom))
+	if !p.preemptible(task) {
+		room = max(room, min(task.remaining(), wholeAnswerRoom))
 	}
-	return s, r.grow(s.size() + room)
+	return p, r.needWindow(p.size() + room)
 }
 
-func (r *Runner) grow(tokens int) error {
-	if tokens > r.info.Window && r.info.Window < r.MaxWindow {
-		return &GrowError{Tokens: tokens}
+// contextLimit is a request's num_ctx, or zero. It limits that request, and never the engine.
+func contextLimit(req *infer.Request) int {
+	if asked := req.Options.ContextLimit; asked != nil && *asked > 1 {
+		return *asked
 	}
-	return nil
+	return 0
 }

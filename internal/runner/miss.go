@@ -41,28 +41,30 @@ func (p pastPrompt) continuedBy(tokens []int32) bool {
 }
 
 // explainMiss records how much of the previous turn was read again, and why.
-func (r *Runner) explainMiss(ctx context.Context, task *Task, s *shaped, restoreFailed bool) {
-	record := task.Record
-	previous := r.swapPrevious(task.Request.Tenant, s.tokens)
-	reread := min(len(previous), len(s.tokens)) - record.CachedTokens
-	common := infer.CommonPrefix(previous, s.tokens)
+func (r *Runner) explainMiss(ctx context.Context, task *Task, p *rendered, cached int, restoreFailed bool) {
+	record := &task.Stopwatch.Record
+	previous := r.swapPrevious(task.Request.Tenant, p.tokens)
+	reread := min(len(previous), len(p.tokens)) - cached
+	common := infer.CommonPrefix(previous, p.tokens)
 	switch {
 	case restoreFailed:
-		record.Miss, reread = timing.MissUnusable, max(reread, 0)
+		record.Miss = timing.MissUnusable
 	case reread < minReread:
 		return
 	case task.Request.HasImages():
 		record.Miss = timing.MissImages
-	case common < len(previous) && s.cut > 0:
+	case common < len(previous) && p.cutTokens > 0:
 		record.Miss = timing.MissTruncated
-	case common < len(previous) && r.Rewind != sched.Anywhere && common-record.CachedTokens > reread/2:
+	case common < len(previous) && r.sched.Rewind != sched.Anywhere && common-cached > reread/2:
 		record.Miss = timing.MissNoRewind
 	case common < len(previous):
-		record.Miss, record.DivergedAt, record.DivergedIn = timing.MissDiverged, common, r.roleAt(ctx, s, common)
+		record.Miss = timing.MissDiverged
+		record.DivergedAt = common
+		record.DivergedIn = r.roleAt(ctx, p, common)
 	default:
 		record.Miss = timing.MissNotKept
 	}
-	record.RereadTokens = reread
+	record.RereadTokens = max(reread, 0)
 }
 
 // swapPrevious remembers a prompt in place of its previous turn, which it returns.
@@ -72,29 +74,30 @@ func (r *Runner) swapPrevious(tenant string, tokens []int32) (previous []int32) 
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	prompts := r.Memory.prompts
+	prompts := r.History.prompts
 	for i, past := range slices.Backward(prompts) {
 		if past.tenant == tenant && past.continuedBy(tokens) {
-			previous, prompts = past.tokens, slices.Delete(prompts, i, i+1)
+			previous = past.tokens
+			prompts = slices.Delete(prompts, i, i+1)
 			break
 		}
 	}
 	prompts = append(prompts, pastPrompt{tenant, tokens[:len(tokens)-infer.TurnMargin]})
-	r.Memory.prompts = slices.Delete(prompts, 0, max(len(prompts)-promptsKept, 0))
+	r.History.prompts = slices.Delete(prompts, 0, max(len(prompts)-promptsKept, 0))
 	return previous
 }
 
 // roleAt names the role of the message that holds a token, where it can.
-func (r *Runner) roleAt(ctx context.Context, s *shaped, token int) string {
+func (r *Runner) roleAt(ctx context.Context, p *rendered, token int) string {
 	// Measured from the end, since the start may have a token that the text lacks.
-	rest, err := r.detokenize(ctx, s.tokens[min(token+1, len(s.tokens)):])
-	if err != nil || s.text == "" || len(s.messages) == 0 {
+	rest, err := r.detokenize(ctx, p.tokens[min(token+1, len(p.tokens)):])
+	if err != nil || p.text == "" || len(p.messages) == 0 {
 		return ""
 	}
 	role := infer.System // a template's own preamble and its tools count as that
-	for i, start := range messageStarts(s.text, s.messages) {
-		if start < len(s.text)-len(rest) {
-			role = s.messages[i].Role
+	for i, start := range messageStarts(p.text, p.messages) {
+		if start < len(p.text)-len(rest) {
+			role = p.messages[i].Role
 		}
 	}
 	return string(role)

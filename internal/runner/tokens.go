@@ -5,19 +5,20 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
 // Tokenize turns text into the model's tokens.
 func (r *Runner) Tokenize(ctx context.Context, text string, addSpecial bool) ([]int32, error) {
-	return inLine(ctx, r.lookups, new(time.Duration), func() ([]int32, error) {
-		if err := r.checkTokenizable(ctx, text); err != nil {
-			return nil, err
-		}
-		return r.tokenize(ctx, text, addSpecial)
-	})
+	if _, err := r.lookups.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer r.lookups.release()
+	if err := r.checkTokenizable(ctx, text); err != nil {
+		return nil, err
+	}
+	return r.tokenize(ctx, text, addSpecial)
 }
 
 // Detokenize turns tokens into text.
@@ -25,7 +26,32 @@ func (r *Runner) Detokenize(ctx context.Context, tokens []int32) (string, error)
 	if err := r.inVocabulary("tokens", tokens); err != nil {
 		return "", err
 	}
-	return inLine(ctx, r.lookups, new(time.Duration), func() (string, error) { return r.detokenize(ctx, tokens) })
+	if _, err := r.lookups.acquire(ctx); err != nil {
+		return "", err
+	}
+	defer r.lookups.release()
+	return r.detokenize(ctx, tokens)
+}
+
+// PromptTokens returns the tokens of a task's prompt, before any cut.
+func (r *Runner) PromptTokens(ctx context.Context, task *Task) ([]int32, error) {
+	texts := promptTexts(task.Request)
+	if r.slotted == nil {
+		// Its template is not ours to see, so this leaves out the markers.
+		return r.Tokenize(ctx, strings.Join(texts, "\n"), true)
+	}
+	if _, err := r.lookups.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer r.lookups.release()
+	if err := r.checkTokenizable(ctx, texts...); err != nil {
+		return nil, err
+	}
+	p, err := r.render(ctx, task.Model, task.Request)
+	if err != nil {
+		return nil, err
+	}
+	return p.tokens, nil
 }
 
 func (r *Runner) tokenize(ctx context.Context, text string, addSpecial bool) ([]int32, error) {
@@ -36,10 +62,24 @@ func (r *Runner) detokenize(ctx context.Context, tokens []int32) (string, error)
 	return lookup(ctx, r, len(tokens), func(ctx context.Context) (string, error) { return r.Engine.Detokenize(ctx, tokens) })
 }
 
-// answerTokens returns an answer's tokens as the next prompt would have them, or
-// none if it will not repeat the answer as it was made.
-func (r *Runner) answerTokens(ctx context.Context, task *Task, from int) []int32 {
-	if task.structured || task.Record.Probe || task.text.Len() == from {
+// tokenizePrompt opens a prompt with the model's BOS token only once, even where
+// a template or a user has written it too.
+func (r *Runner) tokenizePrompt(ctx context.Context, text string) ([]int32, error) {
+	tokens, err := r.tokenize(ctx, text, true)
+	if err != nil || len(tokens) < 2 || tokens[0] != tokens[1] {
+		return tokens, err
+	}
+	added, err := r.tokenize(ctx, "", true)
+	if len(added) > 0 && added[0] == tokens[0] {
+		tokens = tokens[1:]
+	}
+	return tokens, err
+}
+
+// tokenizeAnswer returns an answer's tokens as the next prompt would have them,
+// or none if the engine fails.
+func (r *Runner) tokenizeAnswer(ctx context.Context, text string) []int32 {
+	if text == "" {
 		return nil
 	}
 	// On its own, the text would gain a leading space in some tokenizers.
@@ -50,7 +90,7 @@ func (r *Runner) answerTokens(ctx context.Context, task *Task, from int) []int32
 		}
 		r.newline.Store(&tokens)
 	}
-	tokens, _ := r.tokenize(ctx, "\n"+task.text.String()[from:], false)
+	tokens, _ := r.tokenize(ctx, "\n"+text, false)
 	return tokens[infer.CommonPrefix(tokens, *r.newline.Load()):]
 }
 
@@ -75,22 +115,4 @@ func (r *Runner) inVocabulary(field string, tokens []int32) error {
 		}
 	}
 	return nil
-}
-
-// PromptTokens returns the tokens of a task's prompt, before any cut.
-func (r *Runner) PromptTokens(ctx context.Context, task *Task) ([]int32, error) {
-	if r.slotted == nil {
-		// Its template is not ours to see, so this leaves out the markers.
-		return r.Tokenize(ctx, strings.Join(promptTexts(task.Request), "\n"), true)
-	}
-	s, err := inLine(ctx, r.lookups, &task.Record.Queue, func() (*shaped, error) {
-		if err := r.checkTokenizable(ctx, promptTexts(task.Request)...); err != nil {
-			return nil, err
-		}
-		return r.shape(ctx, task.Model, task.Request, task.Request.Messages)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return s.tokens, nil
 }

@@ -20,15 +20,15 @@ const (
 )
 
 // Embed returns a vector for each input.
-func (r *Runner) Embed(ctx context.Context, model catalog.Model, req *infer.EmbedRequest, record *timing.Record) ([][]float32, error) {
+func (r *Runner) Embed(ctx context.Context, model catalog.Model, req *infer.EmbedRequest, stopwatch *Stopwatch) ([][]float32, error) {
 	limit := r.MaxWindow
 	if asked := cmp.Or(req.ContextLimit, *cmp.Or(model.Options.ContextLimit, new(0))); asked > 0 {
 		limit = min(limit, asked)
 	}
-	vectors, err := r.embed(ctx, model, req, limit, record)
+	vectors, err := r.embed(ctx, model, req, limit, stopwatch)
 	// The engine keeps the last token of a causal model's window for an answer.
 	if err != nil && infer.AsError(err).Kind == infer.TooLong && req.Truncate && limit == r.MaxWindow {
-		vectors, err = r.embed(ctx, model, req, limit-1, record)
+		vectors, err = r.embed(ctx, model, req, limit-1, stopwatch)
 	}
 	for i, vector := range vectors {
 		if req.Dimensions > 0 && req.Dimensions < len(vector) {
@@ -41,8 +41,8 @@ func (r *Runner) Embed(ctx context.Context, model catalog.Model, req *infer.Embe
 	return vectors, err
 }
 
-func (r *Runner) embed(ctx context.Context, model catalog.Model, req *infer.EmbedRequest, limit int, record *timing.Record) ([][]float32, error) {
-	record.Setup, record.PromptTokens, record.CutTokens = r.info.Setup, 0, 0
+func (r *Runner) embed(ctx context.Context, model catalog.Model, req *infer.EmbedRequest, limit int, stopwatch *Stopwatch) ([][]float32, error) {
+	record := r.resetRecord(stopwatch)
 	inputs := slices.Clone(req.Inputs)
 	for i, input := range inputs {
 		tokens, cut, err := r.head(ctx, input.Text, limit, 0)
@@ -59,12 +59,12 @@ func (r *Runner) embed(ctx context.Context, model catalog.Model, req *infer.Embe
 		}
 	}
 	size := func(input infer.Completion) int { return len(input.Text) + 4*len(input.Tokens) }
-	return inBatches(ctx, r, record, inputs, size, r.Engine.Embed)
+	return inBatches(ctx, r, stopwatch, inputs, size, r.Engine.Embed)
 }
 
 // Rerank returns a score for each document.
-func (r *Runner) Rerank(ctx context.Context, model catalog.Model, req *infer.RerankRequest, record *timing.Record) ([]float64, error) {
-	record.Setup, record.PromptTokens, record.CutTokens = r.info.Setup, 0, 0
+func (r *Runner) Rerank(ctx context.Context, model catalog.Model, req *infer.RerankRequest, stopwatch *Stopwatch) ([]float64, error) {
+	record := r.resetRecord(stopwatch)
 	documents := slices.Clone(req.Documents)
 	if r.slotted != nil {
 		query, err := r.Tokenize(ctx, req.Query, true)
@@ -90,7 +90,7 @@ func (r *Runner) Rerank(ctx context.Context, model catalog.Model, req *infer.Rer
 		}
 	}
 	size := func(document string) int { return len(req.Query) + len(document) }
-	return inBatches(ctx, r, record, documents, size, func(ctx context.Context, batch []string) ([]float64, int, error) {
+	return inBatches(ctx, r, stopwatch, documents, size, func(ctx context.Context, batch []string) ([]float64, int, error) {
 		return r.Engine.Rerank(ctx, req.Query, batch)
 	})
 }
@@ -110,11 +110,12 @@ func (r *Runner) head(ctx context.Context, text string, limit, beside int) (toke
 	if over.tokens > 0 {
 		text = text[:over.enough]
 	}
-	if tokens, err = r.Tokenize(ctx, text, true); err != nil {
+	tokens, err = r.Tokenize(ctx, text, true)
+	if err != nil {
 		return nil, 0, err
 	}
 	if len(tokens) <= limit {
-		return nil, 0, r.grow(len(tokens) + beside + 1)
+		return nil, 0, r.needWindow(len(tokens) + beside + 1)
 	}
 	cut = max(len(tokens), over.tokens) - limit
 	special, err := r.Tokenize(ctx, "", true)
@@ -125,34 +126,28 @@ func (r *Runner) head(ctx context.Context, text string, limit, beside int) (toke
 	if last := tokens[len(tokens)-1]; len(special) > 0 && special[len(special)-1] == last {
 		tokens[limit-1] = last
 	}
-	return tokens[:limit], cut, r.grow(limit + beside + 1)
+	return tokens[:limit], cut, r.needWindow(limit + beside + 1)
 }
 
-func inBatches[In, Out any](
-	ctx context.Context, r *Runner, record *timing.Record,
-	inputs []In, size func(In) int, do func(context.Context, []In) ([]Out, int, error),
-) ([]Out, error) {
+// resetRecord forgets the counts of an earlier attempt.
+func (r *Runner) resetRecord(stopwatch *Stopwatch) *timing.Record {
+	record := &stopwatch.Record
+	record.Setup = r.info.Setup
+	record.PromptTokens, record.CutTokens = 0, 0
+	return record
+}
+
+// batchCall is Engine.Embed or Engine.Rerank: it returns a result for each input, and the tokens read.
+type batchCall[In, Out any] func(context.Context, []In) ([]Out, int, error)
+
+func inBatches[In, Out any](ctx context.Context, r *Runner, stopwatch *Stopwatch, inputs []In, size func(In) int, do batchCall[In, Out]) ([]Out, error) {
 	var results []Out
 	for len(inputs) > 0 {
 		n, bytes := 1, size(inputs[0])
 		for ; n < min(len(inputs), batchInputs) && bytes+size(inputs[n]) <= batchBytes; n++ {
 			bytes += size(inputs[n])
 		}
-		turn := r.batches
-		if r.slotted == nil {
-			turn = make(line, 1) // it schedules itself
-		}
-		batch, err := inLine(ctx, turn, &record.Queue, func() (batch []Out, err error) {
-			began, tokens := time.Now(), 0
-			defer r.meter.read()()
-			defer r.pulse.beat()
-			err = r.call(ctx, 0, func(ctx context.Context) error {
-				batch, tokens, err = do(ctx, inputs[:n])
-				return err
-			})
-			record.Prompt, record.PromptTokens = record.Prompt+time.Since(began), record.PromptTokens+tokens
-			return batch, err
-		})
+		batch, err := runBatch(ctx, r, stopwatch, inputs[:n], do)
 		if err != nil {
 			return nil, err
 		}
@@ -160,6 +155,28 @@ func inBatches[In, Out any](
 		inputs = inputs[n:]
 	}
 	return results, nil
+}
+
+func runBatch[In, Out any](ctx context.Context, r *Runner, stopwatch *Stopwatch, inputs []In, do batchCall[In, Out]) (results []Out, err error) {
+	if r.slotted != nil { // other engines schedule batches themselves
+		waited, err := r.batches.acquire(ctx)
+		stopwatch.prepared(waited, 0, 0)
+		if err != nil {
+			return nil, err
+		}
+		defer r.batches.release()
+	}
+	defer r.activity.beginPrefill()()
+	defer r.silence.reset()
+	began := time.Now()
+	var tokens int
+	err = r.call(ctx, 0, func(ctx context.Context) error {
+		results, tokens, err = do(ctx, inputs)
+		return err
+	})
+	stopwatch.prepared(0, 0, time.Since(began))
+	stopwatch.Record.PromptTokens += tokens
+	return results, err
 }
 
 func normalize(vector []float32) {

@@ -20,10 +20,14 @@ import (
 	"github.com/evenpace/evenpace/internal/api/admin"
 	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/config"
+	"github.com/evenpace/evenpace/internal/engine"
+	"github.com/evenpace/evenpace/internal/engine/external"
+	"github.com/evenpace/evenpace/internal/engine/llamacpp"
 	"github.com/evenpace/evenpace/internal/ledger"
 	"github.com/evenpace/evenpace/internal/metrics"
 	"github.com/evenpace/evenpace/internal/pool"
 	"github.com/evenpace/evenpace/internal/promptcache"
+	"github.com/evenpace/evenpace/internal/serving"
 	"github.com/evenpace/evenpace/internal/watchdog"
 )
 
@@ -38,11 +42,12 @@ type Options struct {
 type Server struct {
 	URL     string
 	Catalog *catalog.Catalog
-	Pool    *pool.Pool
+	Service *serving.Service
 	Ledger  *ledger.Ledger
 
 	log      *slog.Logger
 	http     *http.Server
+	llamaCpp *llamacpp.Backend
 	watchdog *watchdog.Watchdog
 	stop     context.CancelFunc
 	running  sync.WaitGroup
@@ -74,19 +79,20 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Ser
 	s := &Server{log: log, URL: settings.URL(), Catalog: models, Ledger: ledger.Open(ledger.Config{Home: settings.Home, Log: log})}
 	// An idle server gives back what a burst took: the runtime would wait minutes.
 	sinks := &sinks{log: log, ledger: s.Ledger, lull: time.AfterFunc(lullAfter, debug.FreeOSMemory)}
-	poolConfig := pool.Config{Settings: settings, Catalog: models, Sink: sinks, Log: log}
+	s.llamaCpp = llamacpp.NewBackend(settings, promptcache.Dir(settings.Home), log)
+	poolConfig := pool.Config{Settings: settings, Backend: backendOf(s.llamaCpp, external.NewBackend(settings.Models)), Sink: sinks, Log: log}
 	if settings.SaveConversations {
 		poolConfig.Cache = cache
 	}
-	s.Pool = pool.Open(poolConfig)
-	s.watchdog = watchdog.Open(watchdog.Config{Home: settings.Home, Pool: s.Pool, Log: log, Act: settings.Watchdog})
+	s.Service = &serving.Service{Pool: pool.Open(poolConfig), Catalog: models, SortTools: settings.SortTools, Sink: sinks, Log: log}
+	s.watchdog = watchdog.Open(watchdog.Config{Home: settings.Home, Pool: s.Service, Log: log, Act: settings.Watchdog})
 	sinks.watchdog = s.watchdog
-	sinks.metrics = metrics.New(metrics.Config{Status: s.Pool.Status, Paces: s.watchdog.Paces, Findings: s.watchdog.Findings, Ledger: s.Ledger.Trouble})
+	sinks.metrics = metrics.New(metrics.Config{Status: s.Service.Status, Paces: s.watchdog.Paces, Findings: s.watchdog.Findings, Ledger: s.Ledger.Trouble})
 
 	s.http = api.NewServer(api.New(api.Config{
-		Service: s.Pool, Catalog: models, Settings: settings,
+		Service: s.Service, Catalog: models, Settings: settings,
 		Admin: admin.New(admin.Config{
-			Version: options.Version, Status: s.Pool.Status, Ledger: s.Ledger, Metrics: sinks.metrics,
+			Version: options.Version, Status: s.Service.Status, Ledger: s.Ledger, Metrics: sinks.metrics,
 			Findings: s.watchdog.Findings, Paces: s.watchdog.Paces,
 		}),
 	}))
@@ -97,6 +103,19 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Ser
 	s.serve(listener, cache)
 	return s, nil
 }
+
+// backendOf is the one place that asks which kind of engine a model has.
+func backendOf(own, others engine.Backend) func(catalog.Model) engine.Backend {
+	return func(model catalog.Model) engine.Backend {
+		if model.External {
+			return others
+		}
+		return own
+	}
+}
+
+// PrefetchEngine gets llama-server ahead of the first request, installing it if need be.
+func (s *Server) PrefetchEngine() { s.llamaCpp.Prefetch() }
 
 func (s *Server) serve(listener net.Listener, cache *promptcache.Cache) {
 	s.running.Go(func() {
@@ -127,7 +146,8 @@ func (s *Server) Shutdown(ctx context.Context) (err error) {
 		s.stop()
 		_ = s.http.Shutdown(ctx)
 		watchErr := s.watchdog.Close()
-		s.Pool.Close()
+		s.Service.Close()
+		s.llamaCpp.Close()
 		// The interrupted requests are now telling their clients so.
 		farewell, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()

@@ -79,8 +79,8 @@ func (e *Engine) explain(err error, verb string) error {
 	return err
 }
 
-// Pulse shows that the engine answers. Only vLLM also counts its tokens.
-func (e *Engine) Pulse(ctx context.Context) (int64, error) {
+// Ping shows that the engine answers. Only vLLM also counts its tokens.
+func (e *Engine) Ping(ctx context.Context) (int64, error) {
 	if e.maker == vLLM {
 		return e.tokensCounted(ctx)
 	}

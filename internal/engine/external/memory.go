@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/config"
+	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/host"
 )
 
@@ -16,16 +16,7 @@ import (
 // whatever the model's size.
 const vLLMShare = 0.92
 
-// Memory is what a model's command will take, as far as can be told before it
-// starts: from config.yaml, or else from the command line. Zero is unknown.
-func Memory(m config.ExternalModel) (ram, vram int64) {
-	if len(m.Command) == 0 || m.Memory > 0 || m.VRAM > 0 {
-		return m.Memory, m.VRAM
-	}
-	gpus, _ := host.GPUs(context.Background()) // without them, only files count
-	return estimate(m.Command, gpus)
-}
-
+// estimate is what a command will take, as far as its words tell. Zero is unknown.
 func estimate(command []string, gpus []host.GPU) (ram, vram int64) {
 	isVLLM := slices.ContainsFunc(command, func(arg string) bool {
 		return filepath.Base(arg) == "vllm" || strings.HasPrefix(arg, "vllm.entrypoints")
@@ -65,11 +56,11 @@ func flagValue(command []string, fallback float64, names ...string) float64 {
 	return fallback
 }
 
-// Measure is what a running command takes, with all that it has started.
-func Measure(pid int) (ram, vram int64) {
+// measure returns what a running command takes, with all that it has started.
+func measure(ctx context.Context, pid int) engine.Memory {
 	usage, err := host.TreeUsage(pid)
 	if err != nil {
-		return 0, 0
+		return engine.Memory{}
 	}
-	return usage.RSS, host.GPUMemory(context.Background(), append(host.Descendants(pid), pid))
+	return engine.Memory{RAM: usage.RSS, VRAM: host.GPUMemory(ctx, append(host.Descendants(pid), pid))}
 }

@@ -76,7 +76,7 @@ func answers(t *testing.T, e engine.Engine) {
 	if _, err := e.Generate(ctx, chat("one", 400), func(engine.Progress) { leave() }); !errors.Is(err, context.Canceled) {
 		t.Errorf("after the client left: %v", err)
 	}
-	if _, err := e.Pulse(t.Context()); err != nil {
+	if _, err := e.Ping(t.Context()); err != nil {
 		t.Errorf("pulse: %v", err)
 	}
 }
@@ -180,7 +180,7 @@ func TestStopEndsTheWholeTree(t *testing.T) {
 	e := start(t, "big", m)
 	tree := host.Descendants(e.Info().PID)
 	shell, _ := host.ProcessUsage(e.Info().PID)
-	if ram, _ := Measure(e.Info().PID); len(tree) != 1 || ram <= 2*shell.RSS {
+	if ram := e.Info().Measured.RAM; len(tree) != 1 || ram <= 2*shell.RSS {
 		t.Errorf("children %v take %d bytes with the shell, which takes %d", tree, ram, shell.RSS)
 	}
 	e.Stop()

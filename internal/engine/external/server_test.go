@@ -64,10 +64,10 @@ func await(t *testing.T, what string, reached func() bool) {
 
 func standby(t *testing.T, s *testserver.Server) {
 	t.Helper()
-	if err := s.Pool.Unload(t.Context(), "big"); err != nil {
+	if err := s.Service.Unload(t.Context(), "big"); err != nil {
 		t.Fatal(err)
 	}
-	await(t, "standby", func() bool { return s.Pool.Status()[0].State == infer.Standby })
+	await(t, "standby", func() bool { return s.Service.Status()[0].State == infer.Standby })
 }
 
 func TestACommandBehindTheServer(t *testing.T) {
@@ -86,11 +86,11 @@ func TestACommandBehindTheServer(t *testing.T) {
 					return json.NewDecoder(response.Body).Decode(&explained) == nil && explained.Findings != nil
 				})
 			}
-			first := s.Pool.Status()[0]
+			first := s.Service.Status()[0]
 			if first.Starts != 1 || first.RAMBytes == 0 {
 				t.Errorf("want one start, and its memory counted: %+v", first)
 			}
-			if probe, err := s.Pool.Probe(t.Context(), first.Name); err != nil || probe.AnswerTokens < 8 || probe.Setup == "" {
+			if probe, err := s.Service.Probe(t.Context(), first.Name); err != nil || probe.AnswerTokens < 8 || probe.Setup == "" {
 				t.Errorf("probe: %+v, %v", probe, err)
 			}
 
@@ -102,7 +102,7 @@ func TestACommandBehindTheServer(t *testing.T) {
 			wantAnswer(t, s, "/api/chat")
 			standby(t, s)
 			wantAnswer(t, s, "/api/chat")
-			if now := s.Pool.Status()[0]; now.Starts != 3 {
+			if now := s.Service.Status()[0]; now.Starts != 3 {
 				t.Errorf("%d starts, want one more after the kill and one after standby", now.Starts)
 			}
 		})
@@ -112,10 +112,10 @@ func TestACommandBehindTheServer(t *testing.T) {
 func TestStandbyPutsVLLMToSleep(t *testing.T) {
 	s := behind(t, external.SleepingVLLM())
 	wantAnswer(t, s, "/api/chat")
-	before := s.Pool.Status()[0].PID
+	before := s.Service.Status()[0].PID
 	standby(t, s)
 	wantAnswer(t, s, "/v1/messages")
-	if after := s.Pool.Status()[0].PID; after != before {
+	if after := s.Service.Status()[0].PID; after != before {
 		t.Errorf("process %d was replaced by %d", before, after)
 	}
 }
@@ -130,7 +130,7 @@ func TestAURLIsReportedAndNeverRestarted(t *testing.T) {
 	for route := range dialects {
 		wantAnswer(t, s, route)
 	}
-	if status := s.Pool.Status()[0]; !status.Unmanaged || status.PID != 0 || status.RAMBytes != 0 {
+	if status := s.Service.Status()[0]; !status.Unmanaged || status.PID != 0 || status.RAMBytes != 0 {
 		t.Errorf("status: %+v", status)
 	}
 	e.Stop()

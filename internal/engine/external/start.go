@@ -48,6 +48,9 @@ func Start(ctx context.Context, name string, m config.ExternalModel, output io.W
 		return nil, err
 	}
 	e.info.Setup = setup(m, e.model)
+	if e.process != nil {
+		e.info.Measured = measure(ctx, e.info.PID)
+	}
 	if e.canSleep(ctx, m) {
 		return sleeper{e}, nil
 	}

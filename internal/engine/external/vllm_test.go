@@ -158,7 +158,7 @@ func TestVLLMLimits(t *testing.T) {
 	if wantKind(t, err, infer.TooLong); infer.AsError(err).Limit != standInWindow || infer.AsError(err).Tokens != 100 {
 		t.Errorf("the error lacks the limit or the prompt's size: %+v", err)
 	}
-	if count, err := e.Pulse(t.Context()); count != 2*(standInWindow-2) {
+	if count, err := e.Ping(t.Context()); count != 2*(standInWindow-2) {
 		t.Errorf("pulse %d, %v; want the tokens generated", count, err)
 	}
 	if tokens, err := e.Tokenize(t.Context(), "one two three", true); len(tokens) != 3 {

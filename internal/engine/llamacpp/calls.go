@@ -24,10 +24,18 @@ func ChecksGrammars(build install.Build) bool {
 	return build.Number >= firstKnown || build.Number == 0 && build.Has("--load-mode")
 }
 
+// defaults are Ollama's. Every value is sent, since llama-server's own differ.
+var defaults = infer.Options{
+	Temperature: new(0.8), TopK: new(40), TopP: new(0.9), MinP: new(0.0), TypicalP: new(1.0),
+	RepeatPenalty: new(1.0), RepeatLastN: new(64), PresencePenalty: new(0.0), FrequencyPenalty: new(0.0),
+}
+
 // Generate streams an answer from the job's slot.
 func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.Progress)) (engine.Outcome, error) {
 	job = e.normal.job(job)
-	req := job.Request
+	req := new(*job.Request)
+	req.Options = req.Options.Or(req.Defaults).Or(defaults)
+	job.Request = req
 	hasGrammar := req.Format != nil && req.Format.Grammar != ""
 	if hasGrammar && !e.checksGrammars {
 		return engine.Outcome{}, infer.Invalidf("grammar", "this build of llama-server may ignore a grammar; run `evenpace engine install` for a newer one")

@@ -207,8 +207,8 @@ func (e *Engine) Stop() {
 	e.disconnect()
 }
 
-// Pulse asks for the slots, which only the thread that decodes can list.
-func (e *Engine) Pulse(ctx context.Context) (int64, error) {
+// Ping asks for the slots, which only the thread that decodes can list.
+func (e *Engine) Ping(ctx context.Context) (int64, error) {
 	var slots []struct {
 		Task int64 `json:"id_task"`
 		Next []struct {

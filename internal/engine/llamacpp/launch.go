@@ -2,56 +2,56 @@ package llamacpp
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/install"
 )
 
-// Checkpoints is how many copies of its sliding-window or recurrent state each
+// checkpoints is how many copies of its sliding-window or recurrent state each
 // slot keeps in RAM.
-const Checkpoints = 6
+const checkpoints = 6
 
 // firstSharedSlidingBuild is the oldest build known to run several conversations
 // of a sliding-window model in one KV pool. Build 9222 aborts on that.
 const firstSharedSlidingBuild = 10488
 
-// MaxSlots is the most slots that a build can give a model. Zero is no limit.
-func MaxSlots(build install.Build, model catalog.Model) int {
-	// A build from a source archive does not know its number. This flag is as recent.
-	recent := build.Number >= firstSharedSlidingBuild || build.Has("--load-mode")
-	if model.Header.Attention == catalog.SlidingWindow && !recent {
-		return 1
-	}
-	return 0
-}
-
-// Shape is the size of an engine's memory for conversations.
-type Shape struct {
-	Window, KVTokens, Slots int
-}
-
-// Launch describes an engine to start.
+// Launch describes an engine to start. It is an engine.Launcher.
 type Launch struct {
 	Build install.Build
 	Model catalog.Model
-	Shape
-	Threads int
-	// GPUs gives the share of the layers that each device takes. With Partial
-	// they do not all fit, and the engine leaves the rest on the CPU.
-	GPUs    map[string]int64
-	Partial bool
+	engine.Spec
 
 	FlashAttention string // "on", "off", or empty for the engine's choice
 	KVCacheType    string
-	SaveDir        string    // where Save and Restore find their files
-	Output         io.Writer // gets all that the engine prints
+	SaveDir        string // where Save and Restore find their files
+}
+
+// Needs says what this build can do with this model.
+func (l Launch) Needs() engine.Needs {
+	needs := engine.Needs{GPUs: map[string]int64{}, Checkpoints: checkpoints}
+	for _, device := range l.Build.Devices {
+		needs.GPUs[device.ID] = device.Free
+	}
+	// A build from a source archive does not know its number. This flag is as recent.
+	recent := l.Build.Number >= firstSharedSlidingBuild || l.Build.Has("--load-mode")
+	if l.Model.Header.Attention == catalog.SlidingWindow && !recent {
+		needs.MaxSlots = 1
+	}
+	return needs
+}
+
+// Start starts an engine of that size.
+func (l Launch) Start(ctx context.Context, spec engine.Spec) (engine.Engine, error) {
+	l.Spec = spec
+	return Start(ctx, l)
 }
 
 // hasCheckpoints reports whether a slot goes back only to the engine's checkpoints.
@@ -93,7 +93,7 @@ func (l Launch) arguments() []string {
 	// Never --swa-full: in a shared pool, one slot overwrites what another is
 	// later rewound to, and the engine answers wrongly.
 	if l.hasCheckpoints() {
-		optional("--ctx-checkpoints", strconv.Itoa(Checkpoints))
+		optional("--ctx-checkpoints", strconv.Itoa(checkpoints))
 		optional("--checkpoint-min-step", "0")
 		optional("--checkpoint-every-n-tokens", "-1")
 	}

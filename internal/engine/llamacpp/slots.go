@@ -8,9 +8,9 @@ import (
 	"github.com/evenpace/evenpace/internal/engine/wire"
 )
 
-// Read makes a slot hold exactly tokens. The engine samples one more, and does
+// Prefill makes a slot hold exactly tokens. The engine samples one more, and does
 // not store it.
-func (e *Engine) Read(ctx context.Context, slot int, tokens []int32, progress func()) (engine.Outcome, error) {
+func (e *Engine) Prefill(ctx context.Context, slot int, tokens []int32, progress func()) (engine.Outcome, error) {
 	// The engine fails a call whose text is not valid UTF-8, as after a slice
 	// that ends inside a character. So the token is forced to be a letter.
 	body := wire.Body{"prompt": tokens, "n_predict": 0, "temperature": 0, "logit_bias": [][]any{{"a", 1000}}}
@@ -37,7 +37,7 @@ func (e *Engine) Erase(ctx context.Context, slot int) error {
 	if e.checkpoints || !e.canErase {
 		// It aborts on a prompt that is all that a slot holds, so never the same twice.
 		token := e.erasures[slot].Add(1) % 2
-		if _, err := e.Read(ctx, slot, []int32{token}, func() {}); err != nil || !e.canErase {
+		if _, err := e.Prefill(ctx, slot, []int32{token}, func() {}); err != nil || !e.canErase {
 			return err
 		}
 	}

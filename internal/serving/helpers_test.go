@@ -1,4 +1,4 @@
-package pool_test
+package serving_test
 
 import (
 	"context"
@@ -75,7 +75,7 @@ func (r *rig) try(ctx context.Context, asked *infer.Request, each func(int)) (ou
 	req, events := *asked, 0
 	req.ID = rand.Text()
 	var text strings.Builder
-	out.Result, out.err = r.Pool.Generate(ctx, &req, func(event infer.Event) error {
+	out.Result, out.err = r.Service.Generate(ctx, &req, func(event infer.Event) error {
 		text.WriteString(event.Text)
 		if out.top == nil && len(event.Logprobs) > 0 {
 			out.top = event.Logprobs[0].Top
@@ -107,13 +107,13 @@ func (r *rig) start(ctx context.Context, req *infer.Request, each func(int)) <-c
 
 func (r *rig) unload(model string) {
 	r.t.Helper()
-	if err := r.Pool.Unload(r.t.Context(), model); err != nil {
+	if err := r.Service.Unload(r.t.Context(), model); err != nil {
 		r.t.Fatal(err)
 	}
 }
 
 func (r *rig) status(model string) infer.ModelStatus {
-	for _, status := range r.Pool.Status() {
+	for _, status := range r.Service.Status() {
 		if status.Name == model+":latest" {
 			return status
 		}

@@ -1,4 +1,4 @@
-package pool_test
+package serving_test
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/testengine"
 	"github.com/evenpace/evenpace/internal/testhub"
 	"github.com/evenpace/evenpace/internal/testmodel"
 	"github.com/evenpace/evenpace/internal/timing"
@@ -17,6 +18,7 @@ func window(tokens int) func(*config.Settings) {
 }
 
 func TestTheWindowGrowsAndIsRemembered(t *testing.T) {
+	testengine.Essential(t)
 	t.Parallel()
 	r := newRig(t, testmodel.Llama, window(1024))
 	first := r.ask(chat(4, words(1, 800)))
@@ -94,7 +96,7 @@ func TestAnswersThatOutgrowThePoolAllFinish(t *testing.T) {
 func TestAnUnboundedLoopIsStopped(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testmodel.Llama)
-	word, err := r.Pool.Tokenize(t.Context(), infer.Call{Model: "m"}, words(1, 2), false)
+	word, err := r.Service.Tokenize(t.Context(), infer.Call{Model: "m"}, words(1, 2), false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -136,6 +138,7 @@ func TestAPlainChatNamesItsStopWord(t *testing.T) {
 }
 
 func TestCharactersMayBeCutAnywhere(t *testing.T) {
+	testengine.Essential(t)
 	t.Parallel()
 	r := newRig(t, testmodel.Llama)
 	r.Add(t, "real", testhub.Model(t, testhub.Chat).Weights)
@@ -149,17 +152,18 @@ func TestCharactersMayBeCutAnywhere(t *testing.T) {
 }
 
 func TestVectors(t *testing.T) {
+	testengine.Essential(t)
 	t.Parallel()
 	r := newRig(t, testmodel.Bert)
 	req := &infer.EmbedRequest{Call: infer.Call{Model: "m"}, Inputs: []infer.Completion{{Text: words(1, 900)}}, Dimensions: 16, Normalize: true}
-	if _, err := r.Pool.Embed(t.Context(), req); infer.AsError(err).Kind != infer.TooLong {
+	if _, err := r.Service.Embed(t.Context(), req); infer.AsError(err).Kind != infer.TooLong {
 		t.Errorf("too long an input: %v", err)
 	}
 	req.Truncate = true
 	for i := range 70 {
 		req.Inputs = append(req.Inputs, infer.Completion{Text: words(i%35, 20)})
 	}
-	got, err := r.Pool.Embed(t.Context(), req)
+	got, err := r.Service.Embed(t.Context(), req)
 	if err != nil || len(got.Vectors) != 71 {
 		t.Fatal(err)
 	}
@@ -172,7 +176,7 @@ func TestVectors(t *testing.T) {
 	}
 
 	r.Add(t, "ranker", testmodel.Path(t, testmodel.Reranker))
-	ranking, err := r.Pool.Rerank(t.Context(), &infer.RerankRequest{Call: infer.Call{Model: "ranker"}, Query: words(1, 5), Documents: []string{words(2, 900), words(3, 9)}, Truncate: true})
+	ranking, err := r.Service.Rerank(t.Context(), &infer.RerankRequest{Call: infer.Call{Model: "ranker"}, Query: words(1, 5), Documents: []string{words(2, 900), words(3, 9)}, Truncate: true})
 	if err != nil || len(ranking.Scores) != 2 || ranking.Scores[0] == ranking.Scores[1] {
 		t.Errorf("%+v, %v", ranking, err)
 	}

@@ -13,44 +13,45 @@ import (
 	"github.com/evenpace/evenpace/internal/sched"
 )
 
-// shelf is the part of the cache that one engine can use. It is a sched.Store.
-type shelf struct {
+// store is the part of the saved conversations that one engine can use. It is a sched.Store.
+type store struct {
 	cache *promptcache.Cache
 	model catalog.Model
 	key   promptcache.Key
 	speed atomic.Int64 // bytes saved in a second
 }
 
-func newShelf(cache *promptcache.Cache, model catalog.Model, layout string, rewind sched.Rewind) *shelf {
-	s := &shelf{cache: cache, model: model, key: promptcache.Key{Layout: layout, Rewindable: rewind == sched.Anywhere}}
+func newStore(cache *promptcache.Cache, model catalog.Model, layout string) *store {
+	key := promptcache.Key{Layout: layout, Rewindable: model.Header.Attention == catalog.FullAttention}
+	s := &store{cache: cache, model: model, key: key}
 	s.speed.Store(1 << 30)
 	return s
 }
 
-func (s *shelf) keyOf(tenant string) promptcache.Key {
+func (s *store) keyOf(tenant string) promptcache.Key {
 	key := s.key
 	key.Tenant = tenant
 	return key
 }
 
-func (s *shelf) Longest(tenant string, tokens []int32) (sched.Saved, int) {
+func (s *store) Longest(tenant string, tokens []int32) (sched.Saved, int) {
 	entry, common := s.cache.Longest(s.keyOf(tenant), tokens)
 	return sched.Saved{ID: entry.ID, Tokens: entry.Tokens, Length: entry.Length}, common
 }
 
-func (s *shelf) bytes(tokens int) int64 {
+func (s *store) bytes(tokens int) int64 {
 	return int64(tokens)*s.model.Header.KVBytesPerToken + s.model.Header.StateBytes
 }
 
 // Cost takes a restore to be as slow as a save.
-func (s *shelf) Cost(tokens int) (time.Duration, bool) {
+func (s *store) Cost(tokens int) (time.Duration, bool) {
 	seconds := 2 * float64(s.bytes(tokens)) / float64(s.speed.Load())
 	return time.Duration(seconds*float64(time.Second)) + 1, s.cache.Allows(s.bytes(tokens))
 }
 
-func (s *shelf) HasSpareBudget() bool { return s.cache.Roomy() }
+func (s *store) HasSpareBudget() bool { return s.cache.HasSpareBudget() }
 
-func (s *shelf) save(ctx context.Context, to engine.Slotted, step *sched.Step) error {
+func (s *store) save(ctx context.Context, to engine.Slotted, step *sched.Step) error {
 	const worthTiming = 16 << 20
 	entry := promptcache.Entry{Key: s.keyOf(step.Tenant), Model: s.model.Name, Tokens: step.Tokens, Prompt: step.Prompt, Shared: step.Shared}
 	began := time.Now()
@@ -61,7 +62,7 @@ func (s *shelf) save(ctx context.Context, to engine.Slotted, step *sched.Step) e
 	return err
 }
 
-func (s *shelf) restore(ctx context.Context, to engine.Slotted, step *sched.Step) error {
+func (s *store) restore(ctx context.Context, to engine.Slotted, step *sched.Step) error {
 	file, err := s.cache.Verify(step.Saved.ID)
 	if err != nil {
 		return err

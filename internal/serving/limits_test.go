@@ -1,4 +1,4 @@
-package pool_test
+package serving_test
 
 import (
 	"encoding/json"
@@ -41,7 +41,7 @@ func TestALastMessageIsCutOnlyIfTheRequestSaysSo(t *testing.T) {
 		if got.PromptTokens > 1020 || got.record.CutTokens == 0 {
 			t.Errorf("%s, with truncate: %+v", name, got.record)
 		}
-		read, err := r.Pool.Detokenize(t.Context(), req.Call, got.Context)
+		read, err := r.Service.Detokenize(t.Context(), req.Call, got.Context)
 		if name != "raw" && (err != nil || !strings.Contains(read, words(2, 100)) || got.PromptTokens < 990) {
 			t.Errorf("%s: it read %d tokens: %.200q, %v", name, got.PromptTokens, read, err)
 		}
@@ -50,7 +50,7 @@ func TestALastMessageIsCutOnlyIfTheRequestSaysSo(t *testing.T) {
 
 func TestDroppedTurnsAreToldFirst(t *testing.T) {
 	r := newSmallRig(t)
-	earlier, err := r.Pool.Tokenize(t.Context(), infer.Call{Model: "m"}, words(1, 3000), false)
+	earlier, err := r.Service.Tokenize(t.Context(), infer.Call{Model: "m"}, words(1, 3000), false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -59,7 +59,7 @@ func TestDroppedTurnsAreToldFirst(t *testing.T) {
 	for want, req := range map[int]*infer.Request{0: chat(4, "hi"), 1: withContext, 2: chat(4, words(1, 700), "yes", words(2, 700))} {
 		req.DropTurns = true
 		var events []infer.Event
-		_, err := r.Pool.Generate(t.Context(), req, func(event infer.Event) error {
+		_, err := r.Service.Generate(t.Context(), req, func(event infer.Event) error {
 			events = append(events, event)
 			return nil
 		})
@@ -90,11 +90,11 @@ func TestHugeInputIsNeverTokenizedWhole(t *testing.T) {
 			t.Errorf("%+v", got)
 		}
 	}
-	if _, err := r.Pool.PromptTokens(t.Context(), chat(1, huge)); !isTooLong(err) {
+	if _, err := r.Service.PromptTokens(t.Context(), chat(1, huge)); !isTooLong(err) {
 		t.Errorf("counting: %v", err)
 	}
 	embed := &infer.EmbedRequest{Call: infer.Call{Model: "bert"}, Inputs: []infer.Completion{{Text: huge}}, Truncate: true}
-	if got, err := r.Pool.Embed(t.Context(), embed); err != nil || got.PromptTokens != 512 {
+	if got, err := r.Service.Embed(t.Context(), embed); err != nil || got.PromptTokens != 512 {
 		t.Errorf("embedding: %d tokens, %v", got.PromptTokens, err)
 	}
 	// Tokenizing that text once takes the engine over 300 MB.
@@ -113,7 +113,7 @@ func TestEmbeddingsAreCutAsOllamaCutsThem(t *testing.T) {
 	}
 	embed := func(model string, numCtx, length int, truncate bool) (infer.Embeddings, error) {
 		inputs := []infer.Completion{{Text: words(1, length)}}
-		return r.Pool.Embed(t.Context(), &infer.EmbedRequest{Call: infer.Call{Model: model}, Inputs: inputs, ContextLimit: numCtx, Truncate: truncate})
+		return r.Service.Embed(t.Context(), &infer.EmbedRequest{Call: infer.Call{Model: model}, Inputs: inputs, ContextLimit: numCtx, Truncate: truncate})
 	}
 	for _, c := range []struct {
 		model         string
@@ -139,7 +139,7 @@ func TestEmbeddingsAreCutAsOllamaCutsThem(t *testing.T) {
 		t.Errorf("a causal model: %d tokens, %v", got.PromptTokens, err)
 	}
 	r.Add(t, "ranker", testmodel.Path(t, testmodel.Reranker))
-	if _, err := r.Pool.Rerank(t.Context(), &infer.RerankRequest{Call: infer.Call{Model: "ranker"}, Query: "q", Documents: []string{words(2, 900)}}); !isTooLong(err) {
+	if _, err := r.Service.Rerank(t.Context(), &infer.RerankRequest{Call: infer.Call{Model: "ranker"}, Query: "q", Documents: []string{words(2, 900)}}); !isTooLong(err) {
 		t.Errorf("too long a document: %v", err)
 	}
 }

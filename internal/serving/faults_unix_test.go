@@ -1,6 +1,6 @@
 //go:build unix
 
-package pool_test
+package serving_test
 
 import (
 	"context"
@@ -33,6 +33,7 @@ func (r *rig) signalAt(event int, signal syscall.Signal) func(int) {
 }
 
 func TestAnAnswerGoesOnAfterItsEngineIsKilled(t *testing.T) {
+	testengine.Essential(t)
 	eachKind(t, func(t *testing.T, kind testmodel.Kind) {
 		r := newRig(t, kind)
 		if kind == testmodel.Llama { // the others go through the engine's chat parser

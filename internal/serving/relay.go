@@ -1,4 +1,4 @@
-package pool
+package serving
 
 import (
 	"context"
@@ -39,9 +39,10 @@ func relay(ctx context.Context, emit func(infer.Event) error, produce func(conte
 		backlog = nil
 		mu.Unlock()
 		for i := 0; i < len(events) && refused == nil; i++ {
-			if refused = emit(events[i]); refused != nil {
-				cancel()
-			}
+			refused = emit(events[i])
+		}
+		if refused != nil {
+			cancel()
 		}
 	}
 	if refused != nil {

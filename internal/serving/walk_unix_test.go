@@ -1,6 +1,6 @@
 //go:build unix
 
-package pool_test
+package serving_test
 
 import (
 	"flag"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/testengine"
 	"github.com/evenpace/evenpace/internal/testmodel"
 )
 
@@ -96,6 +97,7 @@ func TestEveryCachedAnswerOfARandomWalkIsRight(t *testing.T) {
 }
 
 func TestASlidingWindowIsRightAfterAnotherChatHasGrown(t *testing.T) {
+	testengine.Essential(t)
 	t.Parallel()
 	r, cold := newRig(t, testmodel.Gemma3), newOracle(t, testmodel.Gemma3)
 	b := r.ask(chat(6, words(1, 150)))

@@ -1,4 +1,4 @@
-package pool_test
+package serving_test
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/gguf"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/testengine"
 	"github.com/evenpace/evenpace/internal/testmodel"
 	"github.com/evenpace/evenpace/internal/timing"
 )
@@ -37,7 +38,7 @@ func TestManyModelsInLittleMemory(t *testing.T) {
 					t.Error(got.err)
 				}
 				var held int64
-				for _, status := range r.Pool.Status() {
+				for _, status := range r.Service.Status() {
 					held += status.RAMBytes
 				}
 				if held > limit {
@@ -175,20 +176,21 @@ func TestRemediesKeepConversations(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testmodel.Llama)
 	first := r.ask(chat(4, words(1, 1000)))
-	probe, err := r.Pool.Probe(t.Context(), "m:latest")
+	probe, err := r.Service.Probe(t.Context(), "m:latest")
 	if err != nil || probe.AnswerTokens != 32 || probe.Answer == 0 || probe.Setup != first.record.Setup {
 		t.Errorf("%+v, %v", probe, err)
 	}
-	if err := r.Pool.SetThreads(t.Context(), "m:latest", 2); err != nil || r.status("m").Threads != 2 || r.status("m").Starts != 2 {
+	if err := r.Service.SetThreads(t.Context(), "m:latest", 2); err != nil || r.status("m").Threads != 2 || r.status("m").Starts != 2 {
 		t.Errorf("%+v, %v", r.status("m"), err)
 	}
-	if err := r.Pool.SetThreads(t.Context(), "m:latest", 0); err != nil {
+	if err := r.Service.SetThreads(t.Context(), "m:latest", 0); err != nil {
 		t.Fatal(err)
 	}
 	mostlyCached(t, "after two replacements", r.ask(chat(4, words(1, 1000), first.text, "more")))
 }
 
 func TestImagesReachTheModel(t *testing.T) {
+	testengine.Essential(t)
 	t.Parallel()
 	r := newRig(t, testmodel.Llama)
 	r.Add(t, "eyes", testmodel.Path(t, testmodel.Llama), testmodel.Projector(t, testmodel.Spec{}))

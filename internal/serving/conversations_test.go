@@ -1,4 +1,4 @@
-package pool_test
+package serving_test
 
 import (
 	"fmt"
@@ -8,11 +8,13 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/promptcache"
+	"github.com/evenpace/evenpace/internal/testengine"
 	"github.com/evenpace/evenpace/internal/testmodel"
 	"github.com/evenpace/evenpace/internal/timing"
 )
 
 func TestAConversationSurvivesAndStaysRight(t *testing.T) {
+	testengine.Essential(t)
 	eachKind(t, func(t *testing.T, kind testmodel.Kind) {
 		r := newRig(t, kind, func(s *config.Settings) { s.MaxLoadedModels, s.Parallel = 1, 2 })
 		r.Add(t, "other", testmodel.New(t, testmodel.Spec{Kind: kind, Seed: 7}))

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"context"
+	"io"
+
+	"github.com/evenpace/evenpace/internal/catalog"
+)
+
+// Backend is one kind of engine.
+type Backend interface {
+	// Launcher finds the means to run a model. It may install or run programs,
+	// so it can take long the first time, and must not be called under a lock.
+	Launcher(ctx context.Context, model catalog.Model) (Launcher, error)
+}
+
+// Launcher starts engines for one model.
+type Launcher interface {
+	// Needs returns at once.
+	Needs() Needs
+	// Start returns once the engine is ready. ctx bounds only that.
+	Start(ctx context.Context, spec Spec) (Engine, error)
+}
+
+// Needs is what planning must know of an engine before it starts.
+type Needs struct {
+	GPUs map[string]int64 // the free bytes of each device that it can use
+
+	MaxSlots    int // zero is no limit
+	Checkpoints int // copies of its fixed-size state that each slot keeps in RAM
+
+	// SelfSized is true for an engine that chooses its own window and devices.
+	// Stated is then what the user says that it takes, and Guessed our estimate.
+	SelfSized       bool
+	Stated, Guessed Memory
+	// Unmanaged is true for an engine that someone else starts and stops.
+	Unmanaged bool
+}
+
+// Memory is an amount of RAM and of GPU memory, in bytes.
+type Memory struct{ RAM, VRAM int64 }
+
+// Shape is the size of an engine's memory for conversations.
+type Shape struct {
+	Window   int // the most that one conversation may hold
+	KVTokens int // what all slots share
+	Slots    int
+}
+
+// Spec says how to start an engine. One that is SelfSized uses only Output.
+type Spec struct {
+	Shape
+	Threads int
+	// GPUs gives the share of the layers that each device takes. With Partial
+	// they do not all fit, and the engine leaves the rest on the CPU.
+	GPUs    map[string]int64
+	Partial bool
+	Output  io.Writer // gets all that the engine prints
+}

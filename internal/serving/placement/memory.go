@@ -1,0 +1,73 @@
+// Package placement plans memory: how large a model's window can be, which
+// devices it goes on, and which other models must make way. It is pure: sizes
+// come in and a plan comes out.
+package placement
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/evenpace/evenpace/internal/engine"
+)
+
+// RAM is the key of main memory in Devices.
+const RAM = "RAM"
+
+// gpuReserve is left free on each GPU, for the driver and for errors in our estimates.
+const gpuReserve = 512 << 20
+
+// Devices holds a number of bytes for RAM, and for each GPU by its id.
+type Devices map[string]int64
+
+// Capacity is what models may take of RAM, and of GPUs with that much free.
+// overhead is what the user keeps free on each.
+func Capacity(ram int64, gpus map[string]int64, overhead int64) Devices {
+	capacity := Devices{RAM: ram}
+	for id, free := range gpus {
+		capacity[id] = max(free-gpuReserve-overhead, 0)
+	}
+	return capacity
+}
+
+// GPUs returns the same without RAM.
+func (d Devices) GPUs() Devices {
+	gpus := maps.Clone(d)
+	delete(gpus, RAM)
+	return gpus
+}
+
+// VRAM is the sum over the GPUs.
+func (d Devices) VRAM() (total int64) {
+	for _, bytes := range d.GPUs() {
+		total += max(bytes, 0)
+	}
+	return total
+}
+
+// Place returns where an amount of memory goes in what is free, or nil. It takes
+// the tightest single GPU that will do: crossing between GPUs costs speed.
+func Place(need engine.Memory, free Devices) Devices {
+	total := free.VRAM()
+	if need.RAM > max(free[RAM], 0) || need.VRAM > total {
+		return nil
+	}
+	placed := Devices{RAM: need.RAM}
+	if need.VRAM == 0 {
+		return placed
+	}
+	ids := slices.Sorted(maps.Keys(free.GPUs()))
+	ids = slices.DeleteFunc(ids, func(id string) bool { return free[id] <= 0 })
+	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(free[a], free[b]) })
+	for _, id := range ids {
+		if free[id] >= need.VRAM {
+			placed[id] = need.VRAM
+			return placed
+		}
+	}
+	for _, id := range ids {
+		share := float64(free[id]) / float64(total)
+		placed[id] = min(int64(share*float64(need.VRAM)), free[id])
+	}
+	return placed
+}
