@@ -14,7 +14,7 @@ import (
 
 func (s served) generate(t *testing.T, req infer.Request) (text string, err error) {
 	req.Model, req.Options.MaxTokens = "m", new(20)
-	_, err = s.Pool.Generate(t.Context(), &req, func(event infer.Event) error {
+	_, err = s.Service.Generate(t.Context(), &req, func(event infer.Event) error {
 		text += event.Text
 		return nil
 	})
@@ -50,13 +50,13 @@ func TestAGrammarIsEnforcedOrRefused(t *testing.T) {
 
 func TestAModelsOwnJinjaTemplateGetsItsArguments(t *testing.T) {
 	s := serve(t, testmodel.Spec{}).withTemplate(t, `{% for m in messages %}[{{ m.content }}]{% endfor %}{{ tone }}`)
-	tokens, err := s.Pool.PromptTokens(t.Context(), &infer.Request{
+	tokens, err := s.Service.PromptTokens(t.Context(), &infer.Request{
 		Call: infer.Call{Model: "m"}, Messages: hello, TemplateArguments: map[string]json.RawMessage{"tone": []byte(`"dry"`)},
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if text, err := s.Pool.Detokenize(t.Context(), infer.Call{Model: "m"}, tokens); text != "[Hello.]dry" {
+	if text, err := s.Service.Detokenize(t.Context(), infer.Call{Model: "m"}, tokens); text != "[Hello.]dry" {
 		t.Errorf("%q, %v", text, err)
 	}
 

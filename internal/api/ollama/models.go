@@ -148,11 +148,12 @@ func (s *Routes) show(x *wire.Exchange) error {
 	return x.JSON(shown)
 }
 
-// shownTemplate is the model's Go template, or else its file's Jinja one.
-// Editors turn on fill-in-middle only where they find ".Suffix" in it.
+// shownTemplate is the template that the user gave, or else the model's Go or
+// Jinja one. Editors turn on fill-in-middle only where they find ".Suffix" in it.
 func shownTemplate(m catalog.Model) string {
-	template := cmp.Or(m.Template, m.Header.ChatTemplate, "{{ .Prompt }}")
-	if m.Template == "" && slices.Contains(m.Capabilities, catalog.Insert) {
+	template := cmp.Or(m.Jinja, m.Template, m.Header.ChatTemplate, "{{ .Prompt }}")
+	isGo := m.Template != "" && m.Jinja == ""
+	if !isGo && slices.Contains(m.Capabilities, catalog.Insert) {
 		template += "{# .Suffix is filled in by the engine #}"
 	}
 	return template
