@@ -186,7 +186,7 @@ func (e *Engine) describe(ctx context.Context, launch Launch) error {
 		e.info.GPULayers, e.info.Layers = onGPU, layers
 	}
 	e.info.Setup = digest(launch.layout(), e.info.GPULayers, len(launch.GPUs))
-	if e.canErase && launch.canSave() {
+	if e.canErase {
 		e.info.Layout = launch.layout()
 	}
 	return nil

@@ -57,11 +57,7 @@ func (l Launch) Start(ctx context.Context, spec engine.Spec) (engine.Engine, err
 // hasCheckpoints reports whether a slot goes back only to the engine's checkpoints.
 func (l Launch) hasCheckpoints() bool { return l.Model.Header.Attention != catalog.FullAttention }
 
-// canSave reports whether a saved slot will be of use when it is restored.
-func (l Launch) canSave() bool { return l.Build.Has("--kv-unified") }
-
-// arguments returns the command line, without the address. Flags come and go
-// between builds, so the optional ones are given only where the build has them.
+// arguments returns the command line, without the address.
 func (l Launch) arguments() []string {
 	model := l.Model
 	args := []string{
@@ -72,30 +68,20 @@ func (l Launch) arguments() []string {
 		// Each open connection holds one of these, idle or not.
 		"--threads-http", strconv.Itoa(connections(l.Slots) + 2),
 		"--slot-save-path", l.SaveDir,
+		"--cache-ram", "0", // or the engine clears idle slots behind our back
+		"--verbosity", "4", // placement is logged only from here on
+		"--log-colors", "off",
+		"--kv-unified", "--jinja", "--offline", "--no-ui", "--no-warmup", "--no-context-shift",
 	}
-	optional := func(flag string, values ...string) {
-		if l.Build.Has(flag) {
-			args = append(append(args, flag), values...)
-		}
-	}
-	optional("--kv-unified")
-	optional("--cache-ram", "0") // or the engine clears idle slots behind our back
-	optional("--jinja")
-	optional("--offline")
-	optional("--no-warmup")
-	optional("--no-context-shift")
-	optional("--log-colors", "off")
-	optional("--verbosity", "4") // placement is logged only from here on
-	if optional("--no-ui"); !l.Build.Has("--no-ui") {
-		optional("--no-webui")
-	}
-
 	// Never --swa-full: in a shared pool, one slot overwrites what another is
 	// later rewound to, and the engine answers wrongly.
 	if l.hasCheckpoints() {
-		optional("--ctx-checkpoints", strconv.Itoa(checkpoints))
-		optional("--checkpoint-min-step", "0")
-		optional("--checkpoint-every-n-tokens", "-1")
+		args = append(args, "--ctx-checkpoints", strconv.Itoa(checkpoints))
+		if l.Build.Has("--checkpoint-min-step") {
+			args = append(args, "--checkpoint-min-step", "0")
+		} else {
+			args = append(args, "--checkpoint-every-n-tokens", "-1")
+		}
 	}
 	if !model.Can(catalog.Completion) {
 		// An input is pooled within one batch.
@@ -119,25 +105,25 @@ func (l Launch) arguments() []string {
 	if l.KVCacheType != "" {
 		args = append(args, "--cache-type-k", l.KVCacheType, "--cache-type-v", l.KVCacheType)
 	}
-	if l.Partial {
-		optional("--fit", "on")
-		return args
-	}
-	optional("--fit", "off")
 	return append(args, l.placement()...)
 }
 
 func (l Launch) placement() []string {
-	if len(l.GPUs) == 0 {
-		return nil
+	if l.Partial {
+		return []string{"--fit", "on"}
 	}
+	args := []string{"--fit", "off"}
 	var devices, shares []string
 	for _, device := range l.Build.Devices {
 		if share := l.GPUs[device.ID]; share > 0 {
-			devices, shares = append(devices, device.ID), append(shares, strconv.FormatInt(share>>20+1, 10))
+			devices = append(devices, device.ID)
+			shares = append(shares, strconv.FormatInt(share>>20+1, 10))
 		}
 	}
-	return []string{"--n-gpu-layers", "999", "--device", strings.Join(devices, ","), "--tensor-split", strings.Join(shares, ",")}
+	if len(devices) == 0 {
+		return args
+	}
+	return append(args, "--n-gpu-layers", "999", "--device", strings.Join(devices, ","), "--tensor-split", strings.Join(shares, ","))
 }
 
 // layout names all that the meaning of a saved state depends on. The engine
@@ -157,5 +143,5 @@ func digest(parts ...any) string {
 }
 
 // connections is the most that we open: a stream for each slot, a few for
-// tokenizing, and one to take the pulse.
+// tokenizing, and one to ping it.
 func connections(slots int) int { return slots + 8 }
