@@ -14,12 +14,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
-	"github.com/evenpace/evenpace/internal/process"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testprocess"
-	"github.com/evenpace/evenpace/internal/testtool"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/engine/process"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/testkit"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 type object = map[string]any
@@ -39,7 +39,7 @@ func (c *cluster) must(err error) {
 }
 
 func startCluster(t *testing.T) *cluster {
-	haproxy := testtool.Path(t, "haproxy", "/usr/sbin/haproxy")
+	haproxy := testkit.Program(t, "haproxy", "/usr/sbin/haproxy")
 	c := &cluster{t: t, boxes: map[string]*testprocess.Server{}}
 	binary, err := testprocess.Build(t.TempDir())
 	c.must(err)

@@ -15,7 +15,7 @@ import (
 
 	"github.com/creack/pty"
 
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 // withModel returns a maker of commands whose home has the endless model "words".

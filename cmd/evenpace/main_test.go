@@ -11,8 +11,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/evenpace/evenpace/internal/testengine"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"evenpace": main}) }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/rs/cors"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/config"
 )
 
@@ -53,7 +53,7 @@ func guarded(settings config.Settings, next http.Handler) http.Handler {
 		AllowOriginFunc:     func(string) bool { return true }, // checkSource has refused the others
 		AllowedMethods:      methods,
 		AllowedHeaders:      []string{"*"},
-		ExposedHeaders:      []string{"X-Request-Id", "Request-Id", "Retry-After", wire.DroppedTurnsHeader},
+		ExposedHeaders:      []string{"X-Request-Id", "Request-Id", "Retry-After", httpio.DroppedTurnsHeader},
 		AllowPrivateNetwork: true,
 		MaxAge:              12 * 60 * 60,
 	})
@@ -67,10 +67,10 @@ func (g *guard) checkSource(next http.Handler) http.Handler {
 		origin := r.Header.Get("Origin")
 		switch {
 		case g.checkHost && !g.allowsHost(hostname(r.Host)):
-			dialectOf(r).Fail(w, wire.Refuse(http.StatusForbidden,
+			dialectOf(r).Fail(w, httpio.Refuse(http.StatusForbidden,
 				"Host %q is not a name of this machine; a proxy in front of evenpace should send Host: localhost", r.Host))
 		case origin != "" && !g.allowsOrigin(origin, r.Host):
-			dialectOf(r).Fail(w, wire.Refuse(http.StatusForbidden,
+			dialectOf(r).Fail(w, httpio.Refuse(http.StatusForbidden,
 				"Origin %q is not allowed; add it to EVENPACE_ORIGINS or OLLAMA_ORIGINS", origin))
 		default:
 			next.ServeHTTP(w, r)
@@ -113,7 +113,7 @@ func (g *guard) checkKey(next http.Handler) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if tenant, ok := g.tenant(r); ok || r.URL.Path == "/health" {
-			next.ServeHTTP(w, r.WithContext(wire.WithTenant(r.Context(), tenant)))
+			next.ServeHTTP(w, r.WithContext(httpio.WithTenant(r.Context(), tenant)))
 			return
 		}
 		// Basic makes a browser ask for the key. Under a chat page that calls
@@ -123,7 +123,7 @@ func (g *guard) checkKey(next http.Handler) http.Handler {
 			scheme = "Basic"
 		}
 		w.Header().Set("WWW-Authenticate", scheme+` realm="evenpace"`)
-		dialectOf(r).Fail(w, wire.Refuse(http.StatusUnauthorized,
+		dialectOf(r).Fail(w, httpio.Refuse(http.StatusUnauthorized,
 			"missing or wrong API key: send it as \"Authorization: Bearer KEY\", as \"x-api-key: KEY\", or in a browser as the password"))
 	})
 }

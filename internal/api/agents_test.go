@@ -11,9 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/testkit"
 )
 
 type object = map[string]any
@@ -93,7 +94,7 @@ func (r agentRequest) inEachDialect() map[string]object {
 }
 
 func TestAgentsRequestsLoseNothingInAnyDialect(t *testing.T) {
-	files, _ := filepath.Glob("../prompt/testdata/requests/*.json")
+	files, _ := filepath.Glob(testkit.RepoPath("internal/serving/prompt/testdata/requests/*.json"))
 	if len(files) == 0 {
 		t.Fatal("there are no requests")
 	}
@@ -104,7 +105,7 @@ func TestAgentsRequestsLoseNothingInAnyDialect(t *testing.T) {
 		sent := decode[agentRequest](t, string(data))
 		bodies := map[string]string{"/v1/chat/completions": strings.Replace(string(data), "{", `{"model":"m",`, 1)}
 		for path, body := range sent.inEachDialect() {
-			bodies[path] = wire.Encode(body)
+			bodies[path] = httpio.Encode(body)
 		}
 		for path, body := range bodies {
 			t.Run(filepath.Base(file)+path, func(t *testing.T) {
@@ -168,14 +169,14 @@ func TestOddHistoryIsKept(t *testing.T) {
 			[]string{`<call c unnamed>{"a":1}<call d f>[1<call e g>{"input":"<x>"}`}},
 		{chat, `{"role":"tool","content":null},{"role":"tool","content":{"a": 1}},{"role":"tool","content":["one",2]},{"role":"assistant","refusal":"No"}`, []string{`<tool>{"a":1}`, "<tool>one\n2", "<assistant>No"}},
 		{chat, `{"role":"tool","content":[{"type":"file","file":{"filename":"a.pdf","file_data":"` + pdf + `"}},{"type":"image_url","image_url":{"url":"shot.png"}},{"type":"file","file":{"filename":"a.txt","file_data":"data:text/plain;base64,aGk="}}]}`,
-			[]string{"a.pdf", wire.Unreadable, "shot.png", "a.txt\nhi"}},
+			[]string{"a.pdf", httpio.Unreadable, "shot.png", "a.txt\nhi"}},
 		{chat, `{"role":"assistant","function_call":{"name":"f","arguments":"{}"}},{"role":"function","name":"f","content":"Rain"}`, []string{"<call call_0 f>{}<tool>Rain<from call_0 f>"}},
 		{responses, `{"type":"agent_message","author":"a","recipient":"b","content":[{"type":"input_text","text":"One"},{"type":"encrypted_content","encrypted_content":"Two"}]}`, []string{"<user>Message from agent a to b:\nOne\nTwo"}},
 		{responses, `{"type":"tool_search_call","call_id":"c","execution":"client","arguments":{"query":"tea"}},{"type":"tool_search_output","call_id":"c","tools":[{"type":"namespace","name":"n","description":"Drinks","tools":[{"type":"function","name":"f","description":"Brew"}]}]}`,
 			[]string{`<call c tool_search>{"query":"tea"}<tool>n: Drinks` + "\nn__f: Brew<from c tool_search>", "<function n__f>Brew"}},
 		{responses, `{"type":"additional_tools","role":"developer","tools":[{"type":"custom","name":"patch","format":{"syntax":"lark","definition":"start: X"}}]}`, []string{"<function patch>", "start: X"}},
-		{responses, `{"type":"compaction","encrypted_content":"We want tea."},{"type":"context_compaction"},{"type":"compaction_summary","encrypted_content":"` + pdf + `"}`, []string{"We want tea.", wire.Unreadable}},
-		{responses, `{"type":"compaction","encrypted_content":` + wire.Encode(`{"type":"ollama_compaction","summary":"Tea","retained":[{"role":"assistant","tool_calls":[{"id":"c","function":{"name":"f","arguments":{"a":1}}}]}]}`) + `}`, []string{`Tea<assistant><call c f>{"a":1}`}},
+		{responses, `{"type":"compaction","encrypted_content":"We want tea."},{"type":"context_compaction"},{"type":"compaction_summary","encrypted_content":"` + pdf + `"}`, []string{"We want tea.", httpio.Unreadable}},
+		{responses, `{"type":"compaction","encrypted_content":` + httpio.Encode(`{"type":"ollama_compaction","summary":"Tea","retained":[{"role":"assistant","tool_calls":[{"id":"c","function":{"name":"f","arguments":{"a":1}}}]}]}`) + `}`, []string{`Tea<assistant><call c f>{"a":1}`}},
 		{responses, `{"type":"local_shell_call","call_id":"c","action":{"command":["ls"]}},{"type":"local_shell_call_output","call_id":"c","output":"a.go"},{"type":"function_call_output","name":"f","output":"Late"}`,
 			[]string{`<call c local_shell>{"command":["ls"]}<tool>a.go<from c local_shell><tool>Late<from  f>`}},
 		{responses, `{"type":"web_search_call","action":{"query":"tea"}},{"type":"image_generation_call","revised_prompt":"A cup","result":"` + pdf + `"},{"type":"next_year","name":7,"note":"New"},{"type":"reasoning","encrypted_content":"Hm"}`, []string{"tea", "A cup", "New", "Hm"}},

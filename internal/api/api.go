@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/evenpace/evenpace/internal/api/anthropic"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/api/ollama"
 	"github.com/evenpace/evenpace/internal/api/openai"
-	"github.com/evenpace/evenpace/internal/api/wire"
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/pull"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/models/pull"
 )
 
 // Config is what the routes are served from.
@@ -38,13 +38,13 @@ func New(c Config) http.Handler {
 	(&ollama.Routes{Service: c.Service, Catalog: c.Catalog, Pull: c.Pull}).Register(r.common)
 	(&openai.Routes{Service: c.Service, Catalog: c.Catalog}).Register(r.common)
 	(&anthropic.Routes{Service: c.Service, Catalog: c.Catalog}).Register(r.anthropic)
-	next := guarded(c.Settings, new(wire.Budget).Limit(r))
+	next := guarded(c.Settings, new(httpio.Budget).Limit(r))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		next.ServeHTTP(w, wire.Pace(w, r))
+		next.ServeHTTP(w, httpio.Pace(w, r))
 	})
 }
 
-// The limits on a connection. Those on a body are in package wire.
+// The limits on a connection. Those on a body are in package httpio.
 const (
 	headerTimeout = 10 * time.Second
 	maxHeader     = 256 << 10
@@ -69,7 +69,7 @@ type router struct {
 
 func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if isAdmin(r.URL.Path) && rt.admin != nil {
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(wire.WriteTimeout)) // not every writer has deadlines
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(httpio.WriteTimeout)) // not every writer has deadlines
 		rt.admin.ServeHTTP(w, r)
 		return
 	}
@@ -93,10 +93,10 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			allowed = append(allowed, probe.Method)
 		}
 	}
-	refusal := wire.Refuse(http.StatusNotFound, "there is no route %s", r.URL.Path)
+	refusal := httpio.Refuse(http.StatusNotFound, "there is no route %s", r.URL.Path)
 	if len(allowed) > 0 {
 		w.Header().Set("Allow", strings.Join(allowed, ", "))
-		refusal = wire.Refuse(http.StatusMethodNotAllowed, "%s takes %s, not %s", r.URL.Path, strings.Join(allowed, " or "), r.Method)
+		refusal = httpio.Refuse(http.StatusMethodNotAllowed, "%s takes %s, not %s", r.URL.Path, strings.Join(allowed, " or "), r.Method)
 	}
 	dialectOf(r).Fail(w, refusal)
 }
@@ -112,7 +112,7 @@ func isAnthropic(r *http.Request) bool {
 }
 
 // dialectOf chooses the shape of an error that arises before any route.
-func dialectOf(r *http.Request) wire.Dialect {
+func dialectOf(r *http.Request) httpio.Dialect {
 	switch path := r.URL.Path; {
 	case isAnthropic(r):
 		return anthropic.Errors

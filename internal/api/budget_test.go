@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/evenpace/evenpace/internal/api"
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/config"
 )
 
@@ -68,13 +68,13 @@ func TestAStalledUploadStarvesNoOne(t *testing.T) {
 			return response.StatusCode
 		}
 		large := listOf(750_000)
-		liar := begin(wire.MaxBody, "{")
+		liar := begin(httpio.MaxBody, "{")
 		equal(t, "beside a length that is only announced", status(begin(len(large), large)), http.StatusOK)
 		liar.Close()
 
-		stalled := begin(wire.MaxBody, strings.Repeat(" ", 8<<20))
+		stalled := begin(httpio.MaxBody, strings.Repeat(" ", 8<<20))
 		equal(t, "beside a new upload", status(begin(len(large), large)), http.StatusServiceUnavailable)
-		time.Sleep(wire.SlowUpload + time.Second)
+		time.Sleep(httpio.SlowUpload + time.Second)
 		equal(t, "beside a stalled one", status(begin(len(large), large)), http.StatusServiceUnavailable)
 		equal(t, "the stalled one", status(stalled), http.StatusServiceUnavailable)
 		equal(t, "sent again", status(begin(len(large), large)), http.StatusOK)

@@ -15,10 +15,10 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/responses"
 
-	"github.com/evenpace/evenpace/internal/gguf"
-	"github.com/evenpace/evenpace/internal/testengine"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testserver"
+	"github.com/evenpace/evenpace/internal/models/gguf"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testserver"
 )
 
 // These tests run the whole server on the real engine.

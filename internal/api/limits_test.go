@@ -17,7 +17,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/evenpace/evenpace/internal/api"
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/config"
 )
 
@@ -42,7 +42,7 @@ func compress(t *testing.T, encoding, text string) string {
 
 func TestBodySizeIsLimitedAfterDecompression(t *testing.T) {
 	h := handler(t, &script{}, config.Settings{})
-	small, large := "\ufeff"+streams["/api/chat"], strings.Repeat(" ", wire.MaxBody+1)
+	small, large := "\ufeff"+streams["/api/chat"], strings.Repeat(" ", httpio.MaxBody+1)
 	for _, encoding := range []string{"identity", "gzip", "deflate", "zstd"} {
 		status := func(body string) int { return send(h, "POST /api/chat", body, "Content-Encoding", encoding).Code }
 		equal(t, encoding, status(compress(t, encoding, small)), http.StatusOK)
@@ -56,10 +56,10 @@ func TestShapeIsLimited(t *testing.T) {
 	h := handler(t, &script{}, config.Settings{})
 	status := func(extra string) int { return send(h, "POST /api/chat", `{`+hello+`,"extra":`+extra+`}`).Code }
 	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
-	equal(t, "at the limit", status(nested(wire.MaxNesting-1)), http.StatusOK)
-	equal(t, "too deep", status(nested(wire.MaxNesting)), http.StatusBadRequest)
+	equal(t, "at the limit", status(nested(httpio.MaxNesting-1)), http.StatusOK)
+	equal(t, "too deep", status(nested(httpio.MaxNesting)), http.StatusBadRequest)
 	equal(t, "brackets in a string", status(`"\"`+nested(1000)+`"`), http.StatusOK)
-	equal(t, "too many values", status("["+strings.Repeat("0,", wire.MaxValues)+"0]"), http.StatusRequestEntityTooLarge)
+	equal(t, "too many values", status("["+strings.Repeat("0,", httpio.MaxValues)+"0]"), http.StatusRequestEntityTooLarge)
 }
 
 // pipeListener accepts connections in memory, where time can be simulated.
@@ -111,7 +111,7 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 			}
 		})
 		contains(t, said, "HTTP/1.1 "+status)
-		equal(t, "a trickle to "+path, took.Truncate(time.Second), wire.BodyTimeout)
+		equal(t, "a trickle to "+path, took.Truncate(time.Second), httpio.BodyTimeout)
 	}
 }
 
@@ -142,6 +142,6 @@ func TestAClientThatStopsReadingIsCutOff(t *testing.T) {
 		start := time.Now()
 		fmt.Fprint(near, head("/api/chat", len(streams["/api/chat"])), streams["/api/chat"])
 		<-ended
-		equal(t, "time until the work was cancelled", time.Since(start), wire.WriteTimeout)
+		equal(t, "time until the work was cancelled", time.Since(start), httpio.WriteTimeout)
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/evenpace/evenpace/internal/config"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 func modelFile(t *testing.T, spec testmodel.Spec) (content, sum string) {

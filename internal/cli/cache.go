@@ -10,8 +10,8 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/spf13/cobra"
 
-	"github.com/evenpace/evenpace/internal/catalog"
-	"github.com/evenpace/evenpace/internal/promptcache"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/serving/promptcache"
 )
 
 // savedConversation is a row of `cache --json`.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/evenpace/evenpace/internal/pull"
+	"github.com/evenpace/evenpace/internal/models/pull"
 )
 
 func newCpCommand() *cobra.Command {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/evenpace/evenpace/internal/catalog"
-	"github.com/evenpace/evenpace/internal/prompt"
-	"github.com/evenpace/evenpace/internal/pull"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/models/pull"
+	"github.com/evenpace/evenpace/internal/serving/prompt"
 )
 
 func newCreateCommand() *cobra.Command {

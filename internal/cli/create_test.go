@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/evenpace/evenpace/internal/pull"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/models/pull"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 func TestModelCommands(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
 	"github.com/evenpace/evenpace/internal/doctor"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
 )
 
 func newDoctorCommand() *cobra.Command {

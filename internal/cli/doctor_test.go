@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/testlog"
+	"github.com/evenpace/evenpace/internal/testkit/testlog"
 )
 
 func runDoctorWith(stdin string, args ...string) (out string, code int, err error) {

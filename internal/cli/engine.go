@@ -17,7 +17,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine/install"
-	"github.com/evenpace/evenpace/internal/pull"
+	"github.com/evenpace/evenpace/internal/models/pull"
 )
 
 // engineReport is `engine --json`. InUse is null until there is an engine.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
 )
 
 func TestEngineCommand(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/spf13/cobra"
 
-	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // modelSummary is a model in `ls --json`, and the start of `show --json`.

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/evenpace/evenpace/internal/api/admin"
-	"github.com/evenpace/evenpace/internal/client"
+	"github.com/evenpace/evenpace/internal/cli/client"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 

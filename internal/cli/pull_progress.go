@@ -13,7 +13,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 
-	"github.com/evenpace/evenpace/internal/pull"
+	"github.com/evenpace/evenpace/internal/models/pull"
 )
 
 // showProgress shows a pull's events on w: as bars on a terminal, and as a few

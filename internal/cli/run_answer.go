@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/client"
+	"github.com/evenpace/evenpace/internal/cli/client"
 )
 
 func (c *conversation) load(ctx context.Context) error {

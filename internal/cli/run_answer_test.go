@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/client"
+	"github.com/evenpace/evenpace/internal/cli/client"
 )
 
 func TestRunSaysWhatWasLeftOut(t *testing.T) {

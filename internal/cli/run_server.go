@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/evenpace/evenpace/internal/client"
+	"github.com/evenpace/evenpace/internal/cli/client"
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine/install"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/pull"
+	"github.com/evenpace/evenpace/internal/models/pull"
 	"github.com/evenpace/evenpace/internal/server"
 )
 

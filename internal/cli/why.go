@@ -15,10 +15,10 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/spf13/cobra"
 
-	"github.com/evenpace/evenpace/internal/client"
+	"github.com/evenpace/evenpace/internal/cli/client"
 	"github.com/evenpace/evenpace/internal/config"
-	"github.com/evenpace/evenpace/internal/diagnose"
-	"github.com/evenpace/evenpace/internal/ledger"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/ledger"
 	"github.com/evenpace/evenpace/internal/web"
 )
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/evenpace/evenpace/internal/testkit"
 )
 
 // freshHome clears every variable that we read, and writes config.yaml.
@@ -221,7 +223,7 @@ func TestEveryWrongValueIsNamedByItsSource(t *testing.T) {
 }
 
 func TestTheManualHasEveryKeyAndAWorkingExample(t *testing.T) {
-	data, err := os.ReadFile("../../docs/configuration.md")
+	data, err := os.ReadFile(testkit.RepoPath("docs/configuration.md"))
 	if err != nil {
 		t.Fatal(err)
 	}

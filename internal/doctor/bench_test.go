@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/evenpace/evenpace/internal/host"
-	"github.com/evenpace/evenpace/internal/testlog"
+	"github.com/evenpace/evenpace/internal/testkit/testlog"
 )
 
 // A block is longer than the part that is remembered for finding repeats, so

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
+	"github.com/evenpace/evenpace/internal/doctor/logread"
 	"github.com/evenpace/evenpace/internal/host"
-	"github.com/evenpace/evenpace/internal/logread"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 // Examination collects evidence. The zero value has none.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 	"github.com/evenpace/evenpace/internal/web"
 )
 

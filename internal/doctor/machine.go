@@ -14,10 +14,10 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
+	"github.com/evenpace/evenpace/internal/doctor/logread"
 	"github.com/evenpace/evenpace/internal/host"
-	"github.com/evenpace/evenpace/internal/ledger"
-	"github.com/evenpace/evenpace/internal/logread"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/ledger"
 )
 
 const (

@@ -7,7 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/testkit"
 )
 
 // reading is what a report must and must not say.
@@ -80,7 +81,7 @@ var published = map[string]reading{
 
 func publishedLog(t *testing.T, name string) string {
 	t.Helper()
-	folder := filepath.Join("..", "..", "..", "shared", "logs")
+	folder := testkit.SharedPath("logs")
 	if _, err := os.Stat(folder); err != nil {
 		t.Skip("the published logs are not beside the repository")
 	}

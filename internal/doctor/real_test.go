@@ -15,10 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
-	"github.com/evenpace/evenpace/internal/process"
-	"github.com/evenpace/evenpace/internal/testengine"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/engine/process"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 // realServer is a real server on a port of its own, whose output is kept.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/pace"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/pace"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 // speeds is the best measure of speed that a history has, in order of time.

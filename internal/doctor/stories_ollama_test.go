@@ -3,8 +3,8 @@ package doctor
 import (
 	"fmt"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
-	"github.com/evenpace/evenpace/internal/testlog"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/testkit/testlog"
 )
 
 const card = "NVIDIA GeForce RTX 4090"

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
-	"github.com/evenpace/evenpace/internal/testlog"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/testkit/testlog"
 )
 
 // story is a made-up log and its reading. The healthy ones each resemble a fault.

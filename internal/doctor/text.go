@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/jedib0t/go-pretty/v6/text"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
 	"github.com/evenpace/evenpace/internal/web"
 )
 

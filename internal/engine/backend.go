@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // Backend is one kind of engine.

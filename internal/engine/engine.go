@@ -7,8 +7,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/chattemplate"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/chattemplate"
 )
 
 // ErrLost is in the chain of an error that means the engine went away under a

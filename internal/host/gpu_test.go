@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/evenpace/evenpace/internal/testkit"
 )
 
 func fixture(t testing.TB, name string) string {
@@ -48,7 +50,7 @@ func TestParseGPUs(t *testing.T) {
 }
 
 func TestParseARealReport(t *testing.T) {
-	data, err := os.ReadFile("../../../shared/logs/nvidia-smi-q.txt")
+	data, err := os.ReadFile(testkit.SharedPath("logs/nvidia-smi-q.txt"))
 	if err != nil {
 		t.Skip("the real logs are not here")
 	}

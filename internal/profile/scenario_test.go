@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/evenpace/evenpace/internal/pace"
+	"github.com/evenpace/evenpace/internal/observe/pace"
 	"github.com/evenpace/evenpace/internal/profile"
 	"github.com/evenpace/evenpace/internal/profile/report"
 )

@@ -12,14 +12,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/process"
+	"github.com/evenpace/evenpace/internal/engine/process"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 	"github.com/evenpace/evenpace/internal/profile"
 	"github.com/evenpace/evenpace/internal/profile/endpoint"
 	"github.com/evenpace/evenpace/internal/profile/report"
-	"github.com/evenpace/evenpace/internal/testengine"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testserver"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testserver"
 )
 
 // start runs a real server on a free port, and waits until it lists its models.

@@ -18,17 +18,17 @@ import (
 
 	"github.com/evenpace/evenpace/internal/api"
 	"github.com/evenpace/evenpace/internal/api/admin"
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/external"
 	"github.com/evenpace/evenpace/internal/engine/llamacpp"
-	"github.com/evenpace/evenpace/internal/ledger"
-	"github.com/evenpace/evenpace/internal/metrics"
-	"github.com/evenpace/evenpace/internal/pool"
-	"github.com/evenpace/evenpace/internal/promptcache"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/observe/ledger"
+	"github.com/evenpace/evenpace/internal/observe/metrics"
+	"github.com/evenpace/evenpace/internal/observe/watchdog"
 	"github.com/evenpace/evenpace/internal/serving"
-	"github.com/evenpace/evenpace/internal/watchdog"
+	"github.com/evenpace/evenpace/internal/serving/pool"
+	"github.com/evenpace/evenpace/internal/serving/promptcache"
 )
 
 // Options are what Start needs besides the settings. All may be left out.

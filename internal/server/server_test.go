@@ -9,7 +9,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/server"
-	"github.com/evenpace/evenpace/internal/testserver"
+	"github.com/evenpace/evenpace/internal/testkit/testserver"
 )
 
 func TestATakenPortNamesWhoHasIt(t *testing.T) {

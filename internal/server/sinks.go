@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/ledger"
-	"github.com/evenpace/evenpace/internal/metrics"
-	"github.com/evenpace/evenpace/internal/timing"
-	"github.com/evenpace/evenpace/internal/watchdog"
+	"github.com/evenpace/evenpace/internal/observe/ledger"
+	"github.com/evenpace/evenpace/internal/observe/metrics"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/observe/watchdog"
 )
 
 const lullAfter = 5 * time.Second

@@ -7,10 +7,10 @@ import (
 	"testing"
 
 	"github.com/evenpace/evenpace/internal/config"
-	"github.com/evenpace/evenpace/internal/promptcache"
-	"github.com/evenpace/evenpace/internal/testengine"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/serving/promptcache"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 func TestAConversationSurvivesAndStaysRight(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testserver"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testserver"
 )
 
 var chatKinds = []testmodel.Kind{testmodel.Llama, testmodel.Gemma3, testmodel.Qwen35}

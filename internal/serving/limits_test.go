@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/config"
-	"github.com/evenpace/evenpace/internal/gguf"
 	"github.com/evenpace/evenpace/internal/host"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/models/gguf"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 func newSmallRig(t *testing.T, changes ...func(*config.Settings)) *rig {

@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 func TestAnAnswerStaysOnTheWeightsThatBeganIt(t *testing.T) {

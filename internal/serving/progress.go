@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/runner"
+	"github.com/evenpace/evenpace/internal/serving/runner"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/runner"
+	"github.com/evenpace/evenpace/internal/serving/runner"
 )
 
 func TestWhatBecomesOfARequest(t *testing.T) {

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/pool"
-	"github.com/evenpace/evenpace/internal/runner"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/serving/pool"
+	"github.com/evenpace/evenpace/internal/serving/runner"
 )
 
 // request is one call to the Service, of any kind.

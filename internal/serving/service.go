@@ -7,12 +7,12 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/pool"
-	"github.com/evenpace/evenpace/internal/prompt"
-	"github.com/evenpace/evenpace/internal/runner"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/serving/pool"
+	"github.com/evenpace/evenpace/internal/serving/prompt"
+	"github.com/evenpace/evenpace/internal/serving/runner"
 )
 
 // Service is the infer.Service behind every route.

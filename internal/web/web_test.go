@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
 )
 
 var noon = time.Date(2026, 3, 1, 12, 0, 0, 0, time.FixedZone("", 5*3600+1800))

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/process"
+	"github.com/evenpace/evenpace/internal/engine/process"
 )
 
 // server is evenpace or Ollama, on loopback with a home of its own.

@@ -1,7 +1,7 @@
 """Record what transformers computes, for the converter's tests to compare with.
 
     pip install torch transformers sentencepiece protobuf
-    python scripts/conversion/reference.py internal/convert/testdata
+    python scripts/conversion/reference.py internal/models/convert/testdata
 
 It writes NAME.json for each model. Families that have no small model on the hub
 get a tiny one with random weights, saved by transformers itself in NAME/.

@@ -1,7 +1,7 @@
 """Record the ids that original tokenizers give to many scripts and accents.
 
     pip install tokenizers
-    python scripts/conversion/tokens.py > internal/convert/testdata/tokens.json
+    python scripts/conversion/tokens.py > internal/models/convert/testdata/tokens.json
 
 Run it from the repository's root, after reference.py.
 """
@@ -33,7 +33,7 @@ TEXTS = list(dict.fromkeys([*WRITTEN, *(unicodedata.normalize("NFD", text) for t
 
 
 def main() -> None:
-    tokenizers = {name: Tokenizer.from_file(f"internal/convert/testdata/{name}/tokenizer.json") for name in ("qwen3", "smollm3", "llama2")}
+    tokenizers = {name: Tokenizer.from_file(f"internal/models/convert/testdata/{name}/tokenizer.json") for name in ("qwen3", "smollm3", "llama2")}
     tokenizers["all-MiniLM-L6-v2"] = Tokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     for tokenizer in tokenizers.values():
         tokenizer.no_padding()

@@ -23,8 +23,8 @@ import (
 	"time"
 
 	"github.com/evenpace/evenpace/internal/host"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testprocess"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 // The model is just large enough for the engine's work to outweigh HTTP.

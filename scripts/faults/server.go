@@ -10,11 +10,11 @@ import (
 	"slices"
 
 	"github.com/evenpace/evenpace/internal/api/admin"
-	"github.com/evenpace/evenpace/internal/diagnose"
 	"github.com/evenpace/evenpace/internal/host"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
 	"github.com/evenpace/evenpace/internal/profile/endpoint"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testprocess"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/evenpace/evenpace/internal/engine/process"
 	"github.com/evenpace/evenpace/internal/host"
-	"github.com/evenpace/evenpace/internal/process"
 )
 
 type kind string

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testprocess"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const (

@@ -18,8 +18,8 @@ import (
 	"os/signal"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testprocess"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/common/model"
 	"github.com/shirou/gopsutil/v4/process"
 
-	"github.com/evenpace/evenpace/internal/ledger"
-	"github.com/evenpace/evenpace/internal/testprocess"
+	"github.com/evenpace/evenpace/internal/observe/ledger"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 // What may differ between two moments of rest without being a leak: the

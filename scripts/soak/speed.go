@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/process"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testprocess"
+	"github.com/evenpace/evenpace/internal/engine/process"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 // user makes requests as a client would: mostly the next turn of one of a few

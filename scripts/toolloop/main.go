@@ -19,11 +19,11 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/config"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/server"
-	"github.com/evenpace/evenpace/internal/testengine"
-	"github.com/evenpace/evenpace/internal/testhub"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testhub"
 )
 
 func main() {

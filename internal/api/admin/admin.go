@@ -10,10 +10,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/ledger"
-	"github.com/evenpace/evenpace/internal/watchdog"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/ledger"
+	"github.com/evenpace/evenpace/internal/observe/watchdog"
 )
 
 // Config is where the routes get their answers.

@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/ledger"
-	"github.com/evenpace/evenpace/internal/timing"
-	"github.com/evenpace/evenpace/internal/watchdog"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/ledger"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/observe/watchdog"
 )
 
 // rig serves the routes over a real ledger, with states that a test sets.

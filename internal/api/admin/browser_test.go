@@ -12,7 +12,7 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 
-	"github.com/evenpace/evenpace/internal/testtool"
+	"github.com/evenpace/evenpace/internal/testkit"
 )
 
 var screenshots = flag.String("screenshots", "", "a folder to keep pictures of the dashboard in")
@@ -24,7 +24,7 @@ type browser struct {
 
 func newBrowser(t *testing.T) browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(testtool.Path(t, "chromium", "chromium-browser", "google-chrome")),
+		chromedp.ExecPath(testkit.Program(t, "chromium", "chromium-browser", "google-chrome")),
 		chromedp.StartTimeout(time.Minute), chromedp.DisableGPU,
 		chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true))
 	if os.Geteuid() == 0 {

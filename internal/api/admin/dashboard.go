@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/ledger"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/ledger"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 	"github.com/evenpace/evenpace/internal/web"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
 	"github.com/evenpace/evenpace/internal/web"
 )
 

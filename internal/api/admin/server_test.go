@@ -11,11 +11,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/evenpace/evenpace/internal/client"
+	"github.com/evenpace/evenpace/internal/cli/client"
 	"github.com/evenpace/evenpace/internal/config"
-	"github.com/evenpace/evenpace/internal/diagnose"
-	"github.com/evenpace/evenpace/internal/testmodel"
-	"github.com/evenpace/evenpace/internal/testserver"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testserver"
 )
 
 func TestOnTheRealServer(t *testing.T) {

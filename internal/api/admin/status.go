@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/diagnose"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/diagnose"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 const (

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
-	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // object is a JSON object. The stream has many small ones, each used once.
@@ -37,7 +37,7 @@ var errorTypes = map[int]string{
 }
 
 // Errors writes failures in Anthropic's shape.
-var Errors wire.Dialect = func(failure *wire.Failure) any {
+var Errors httpio.Dialect = func(failure *httpio.Failure) any {
 	kind, cause := "invalid_request_error", failure.Cause
 	if failure.Status >= http.StatusInternalServerError {
 		kind = "api_error"
@@ -53,7 +53,7 @@ var Errors wire.Dialect = func(failure *wire.Failure) any {
 	return object{"type": "error", "error": problem, "request_id": failure.RequestID}
 }
 
-func (s *Routes) countTokens(x *wire.Exchange) error {
+func (s *Routes) countTokens(x *httpio.Exchange) error {
 	_, req, err := readRequest(x)
 	if err != nil {
 		return err
@@ -69,7 +69,7 @@ func describe(m catalog.Model) object {
 	return object{"type": "model", "id": m.Name, "display_name": m.Name, "created_at": m.Modified.UTC()}
 }
 
-func (s *Routes) models(x *wire.Exchange) error {
+func (s *Routes) models(x *httpio.Exchange) error {
 	models, err := s.Catalog.List()
 	if err != nil {
 		return err
@@ -85,7 +85,7 @@ func (s *Routes) models(x *wire.Exchange) error {
 	return x.JSON(page)
 }
 
-func (s *Routes) model(x *wire.Exchange) error {
+func (s *Routes) model(x *httpio.Exchange) error {
 	m, err := s.Catalog.Get(x.PathValue("name"))
 	if err != nil {
 		return err

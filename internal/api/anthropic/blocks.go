@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -26,7 +26,7 @@ func (b *block) UnmarshalJSON(data []byte) error {
 	err := json.Unmarshal(data, &head)
 	switch {
 	case data[0] != '{':
-		*b = textBlock(wire.Text(data))
+		*b = textBlock(httpio.Text(data))
 	case err == nil && head.Type == "text":
 		*b = textBlock(head.Text)
 	default:
@@ -37,36 +37,36 @@ func (b *block) UnmarshalJSON(data []byte) error {
 
 // details are the fields of the blocks that we know.
 type details struct {
-	Thinking  string            `json:"thinking"`
-	ID        string            `json:"id"`
-	Name      string            `json:"name"`
-	Input     json.RawMessage   `json:"input"`
-	ToolUseID string            `json:"tool_use_id"`
-	ToolName  string            `json:"tool_name"`
-	Content   wire.Parts[block] `json:"content"`
-	IsError   bool              `json:"is_error"`
-	Title     string            `json:"title"`
-	Context   string            `json:"context"`
-	Data      string            `json:"data"` // of an image as MCP writes it
+	Thinking  string              `json:"thinking"`
+	ID        string              `json:"id"`
+	Name      string              `json:"name"`
+	Input     json.RawMessage     `json:"input"`
+	ToolUseID string              `json:"tool_use_id"`
+	ToolName  string              `json:"tool_name"`
+	Content   httpio.Parts[block] `json:"content"`
+	IsError   bool                `json:"is_error"`
+	Title     string              `json:"title"`
+	Context   string              `json:"context"`
+	Data      string              `json:"data"` // of an image as MCP writes it
 	Source    struct {
-		Type    string            `json:"type"`
-		Data    string            `json:"data"`
-		URL     string            `json:"url"`
-		FileID  string            `json:"file_id"`
-		Content wire.Parts[block] `json:"content"`
+		Type    string              `json:"type"`
+		Data    string              `json:"data"`
+		URL     string              `json:"url"`
+		FileID  string              `json:"file_id"`
+		Content httpio.Parts[block] `json:"content"`
 	} `json:"source"`
 }
 
 // turn gathers a message's blocks. Tool results become messages of their own,
 // ahead of the rest.
 type turn struct {
-	content, reasoning wire.Content
+	content, reasoning httpio.Content
 	calls              []infer.ToolCall
 	results            []infer.Message
 }
 
 func newTurn(role infer.Role, strict bool) *turn {
-	return &turn{content: wire.Content{Role: role, Separator: "\n\n", Strict: strict}, reasoning: wire.Content{Separator: "\n\n"}}
+	return &turn{content: httpio.Content{Role: role, Separator: "\n\n", Strict: strict}, reasoning: httpio.Content{Separator: "\n\n"}}
 }
 
 func (t *turn) whole() infer.Message {
@@ -75,7 +75,7 @@ func (t *turn) whole() infer.Message {
 	return m
 }
 
-func (t *turn) add(field string, content wire.TextOr[block]) error {
+func (t *turn) add(field string, content httpio.TextOr[block]) error {
 	for i, b := range content.Items(textBlock) {
 		if err := t.addBlock(fmt.Sprintf("%s[%d]", field, i), b); err != nil {
 			return err
@@ -93,7 +93,7 @@ func (t *turn) addBlock(field string, b block) error {
 	known := json.Unmarshal(b.raw, &d) == nil
 	switch {
 	case b.Type == "search_result":
-		t.content.AddText(wire.Describe(b.raw))
+		t.content.AddText(httpio.Describe(b.raw))
 	case !known:
 		return t.content.AddOther(field, b.Type, b.raw)
 	case b.Type == "tool_reference":
@@ -106,7 +106,7 @@ func (t *turn) addBlock(field string, b block) error {
 	case b.Type == "document":
 		return t.addDocument(field, b, &d)
 	case b.Type == "tool_use" && t.content.Role == infer.Assistant:
-		t.calls = append(t.calls, wire.ToolCall(d.ID, d.Name, d.Input))
+		t.calls = append(t.calls, httpio.ToolCall(d.ID, d.Name, d.Input))
 	case b.Type == "tool_result" && t.content.Role == infer.User:
 		return t.addResult(field+".content", &d)
 	default:
@@ -128,7 +128,7 @@ func (t *turn) addResult(field string, d *details) error {
 }
 
 func (t *turn) addDocument(field string, b block, d *details) error {
-	heading := wire.Content{Separator: "\n"}
+	heading := httpio.Content{Separator: "\n"}
 	heading.AddText(d.Title)
 	heading.AddText(d.Context)
 	title := heading.Text()
@@ -151,7 +151,7 @@ func (t *turn) addDocument(field string, b block, d *details) error {
 func (t *turn) addPages(field string, pages []block) error {
 	for i, page := range pages {
 		if page.raw != nil && page.Type != "image" {
-			page = textBlock(wire.Describe(page.raw))
+			page = textBlock(httpio.Describe(page.raw))
 		}
 		if err := t.addBlock(fmt.Sprintf("%s[%d]", field, i), page); err != nil {
 			return err

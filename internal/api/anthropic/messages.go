@@ -3,21 +3,21 @@ package anthropic
 import (
 	"encoding/json"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
-func (s *Routes) messages(x *wire.Exchange) error {
+func (s *Routes) messages(x *httpio.Exchange) error {
 	body, req, err := readRequest(x)
 	switch {
 	case err != nil:
 		return err
 	case body.MaxTokens == nil:
-		return wire.Required("max_tokens")
+		return httpio.Required("max_tokens")
 	case body.Stream:
 		return s.stream(x, req)
 	}
-	var answer wire.Answer
+	var answer httpio.Answer
 	result, err := x.Generate(s.Service, req, answer.Add)
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func stopReason(result infer.Result) (reason string, sequence *string) {
 
 // streamer sends an answer as blocks, one open at a time.
 type streamer struct {
-	x      *wire.Exchange
+	x      *httpio.Exchange
 	model  string
 	blocks int
 	open   any         // the open block's type
@@ -91,8 +91,8 @@ type streamer struct {
 	err    error       // the first failed write; later ones are skipped
 }
 
-func (s *Routes) stream(x *wire.Exchange, req *infer.Request) error {
-	x.BreakStream = func(failure *wire.Failure) error { return x.Event("error", Errors(failure)) }
+func (s *Routes) stream(x *httpio.Exchange, req *infer.Request) error {
+	x.BreakStream = func(failure *httpio.Failure) error { return x.Event("error", Errors(failure)) }
 	out := &streamer{x: x, model: req.Model, calls: map[int]int{}}
 	result, err := x.Generate(s.Service, req, out.add)
 	if err != nil {
@@ -146,7 +146,7 @@ func (s *streamer) add(event infer.Event) error {
 	for _, piece := range event.ToolCalls {
 		if _, begun := s.calls[piece.Index]; !begun {
 			s.calls[piece.Index] = s.blocks
-			s.start(toolUse(infer.ToolCall{ID: wire.CallID(piece.ID), Name: piece.Name, Arguments: "{}"}))
+			s.start(toolUse(infer.ToolCall{ID: httpio.CallID(piece.ID), Name: piece.Name, Arguments: "{}"}))
 		}
 		if piece.Arguments != "" {
 			s.delta(s.calls[piece.Index], "input_json_delta", "partial_json", piece.Arguments)

@@ -8,17 +8,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
 type request struct {
-	wire.Extensions
-	Model    string             `json:"model"`
-	System   wire.TextOr[block] `json:"system"`
+	httpio.Extensions
+	Model    string               `json:"model"`
+	System   httpio.TextOr[block] `json:"system"`
 	Messages []struct {
-		Role    string            `json:"role"`
-		Content wire.Parts[block] `json:"content"`
+		Role    string              `json:"role"`
+		Content httpio.Parts[block] `json:"content"`
 	} `json:"messages"`
 	MaxTokens   *int     `json:"max_tokens"`
 	Stream      bool     `json:"stream"`
@@ -53,9 +53,9 @@ type format struct {
 }
 
 // unmet are services that Anthropic runs around the model.
-var unmet = wire.Unmet{"mcp_servers": nil, "container": nil}
+var unmet = httpio.Unmet{"mcp_servers": nil, "container": nil}
 
-func readRequest(x *wire.Exchange) (*request, *infer.Request, error) {
+func readRequest(x *httpio.Exchange) (*request, *infer.Request, error) {
 	x.SetHeader("Request-Id", x.ID)
 	var body request
 	if err := x.Read(&body); err != nil {
@@ -72,8 +72,8 @@ func readRequest(x *wire.Exchange) (*request, *infer.Request, error) {
 		MaxTokens: body.MaxTokens, Temperature: body.Temperature, TopP: body.TopP, TopK: body.TopK, Stop: body.Stop,
 	}}
 	return &body, req, cmp.Or(
-		wire.Range("max_tokens", body.MaxTokens, 1, math.MaxInt32), wire.Range("temperature", body.Temperature, 0, 2),
-		wire.Range("top_p", body.TopP, 0, 1), wire.Range("top_k", body.TopK, 0, math.MaxInt32),
+		httpio.Range("max_tokens", body.MaxTokens, 1, math.MaxInt32), httpio.Range("temperature", body.Temperature, 0, 2),
+		httpio.Range("top_p", body.TopP, 0, 1), httpio.Range("top_k", body.TopK, 0, math.MaxInt32),
 		body.addSystem(req), body.addMessages(req), body.addTools(req), body.addOutput(req),
 		unmet.Check(x), body.Extend(x, req),
 	)
@@ -101,7 +101,7 @@ func (body *request) addMessages(req *infer.Request) error {
 		}
 		asks := i == len(body.Messages)-1 && role == infer.User
 		if asks && m.Content.Absent() {
-			return wire.Required(field + ".content")
+			return httpio.Required(field + ".content")
 		}
 		hasResults := slices.ContainsFunc(m.Content.List, func(b block) bool { return b.Type == "tool_result" })
 		t := newTurn(role, asks && len(body.Tools) == 0 && !hasResults)
@@ -113,7 +113,7 @@ func (body *request) addMessages(req *infer.Request) error {
 			req.Messages = append(req.Messages, rest)
 		}
 	}
-	wire.NameResults(req.Messages)
+	httpio.NameResults(req.Messages)
 	return nil
 }
 
@@ -125,23 +125,23 @@ var clientTools = []string{"bash_", "computer_", "memory_", "text_editor_"}
 func (body *request) addTools(req *infer.Request) error {
 	for i, t := range body.Tools {
 		field := fmt.Sprintf("tools[%d]", i)
-		if t.Type != "" && t.Type != "custom" && wire.Absent(t.Schema) {
+		if t.Type != "" && t.Type != "custom" && httpio.Absent(t.Schema) {
 			if slices.ContainsFunc(clientTools, func(prefix string) bool { return strings.HasPrefix(t.Type, prefix) }) {
 				return infer.Invalidf(field, "%s is %s, which only Anthropic's models know: give it a description and an input_schema", field, t.Type)
 			}
 			continue
 		}
-		if !wire.Absent(t.Examples) {
-			t.Description += "\n\nExamples of input: " + wire.Text(t.Examples)
+		if !httpio.Absent(t.Examples) {
+			t.Description += "\n\nExamples of input: " + httpio.Text(t.Examples)
 		}
-		tool, err := wire.Tool(field, t.Name, t.Description, t.Schema)
+		tool, err := httpio.Tool(field, t.Name, t.Description, t.Schema)
 		if err != nil {
 			return err
 		}
 		req.Tools = append(req.Tools, tool)
 	}
 	if len(req.Tools) == 0 && len(body.Tools) > 0 {
-		wire.NoteAbsentTool(req, cmp.Or(body.Tools[0].Name, body.Tools[0].Type))
+		httpio.NoteAbsentTool(req, cmp.Or(body.Tools[0].Name, body.Tools[0].Type))
 	}
 	choice := body.ToolChoice
 	req.ToolChoice.Single = choice.Single
@@ -153,13 +153,13 @@ func (body *request) addTools(req *infer.Request) error {
 		req.ToolChoice.Mode = infer.ToolsRequired
 	case "tool":
 		if choice.Name == "" {
-			return wire.Required("tool_choice.name")
+			return httpio.Required("tool_choice.name")
 		}
 		req.ToolChoice.Mode, req.ToolChoice.Name = infer.ToolsRequired, choice.Name
 	default:
 		return infer.Invalidf("tool_choice.type", "tool_choice.type must be auto, any, tool or none")
 	}
-	return wire.CheckChoice(req)
+	return httpio.CheckChoice(req)
 }
 
 var efforts = map[string]string{"low": "low", "medium": "medium", "high": "high", "xhigh": "max", "max": "max"}
@@ -175,10 +175,10 @@ func (body *request) addOutput(req *infer.Request) error {
 	if f == nil {
 		return nil
 	}
-	if wire.Absent(f.Schema) {
-		return wire.Required(field)
+	if httpio.Absent(f.Schema) {
+		return httpio.Required(field)
 	}
-	schema, err := wire.Object(field, f.Schema)
+	schema, err := httpio.Object(field, f.Schema)
 	req.Format = &infer.Format{Schema: schema}
 	return err
 }

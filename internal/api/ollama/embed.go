@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -34,12 +34,12 @@ type embedResponse struct {
 	PromptTokens int           `json:"prompt_eval_count,omitempty"`
 }
 
-func (s *Routes) embed(x *wire.Exchange) error {
+func (s *Routes) embed(x *httpio.Exchange) error {
 	var body struct {
 		embedFields
-		Input      wire.TextOr[string] `json:"input"`
-		Truncate   *bool               `json:"truncate"`
-		Dimensions int                 `json:"dimensions"`
+		Input      httpio.TextOr[string] `json:"input"`
+		Truncate   *bool                 `json:"truncate"`
+		Dimensions int                   `json:"dimensions"`
 	}
 	if err := x.Read(&body); err != nil {
 		return err
@@ -49,7 +49,7 @@ func (s *Routes) embed(x *wire.Exchange) error {
 	}
 	req := &infer.EmbedRequest{Truncate: unlessFalse(body.Truncate), Dimensions: body.Dimensions, Normalize: true}
 	if body.Input.Text == nil || *body.Input.Text != "" {
-		for _, text := range wire.Strings(body.Input) {
+		for _, text := range httpio.Strings(body.Input) {
 			req.Inputs = append(req.Inputs, infer.Completion{Text: text})
 		}
 	}
@@ -65,7 +65,7 @@ func (s *Routes) embed(x *wire.Exchange) error {
 }
 
 // embeddings is the older route: one prompt, and a vector that is not scaled.
-func (s *Routes) embeddings(x *wire.Exchange) error {
+func (s *Routes) embeddings(x *httpio.Exchange) error {
 	var body struct {
 		embedFields
 		Prompt string `json:"prompt"`
@@ -90,7 +90,7 @@ func (s *Routes) embeddings(x *wire.Exchange) error {
 
 // embedOrLoad embeds the inputs, which came in inputField. Without any, it only
 // moves the model.
-func (s *Routes) embedOrLoad(x *wire.Exchange, fields embedFields, inputField string, req *infer.EmbedRequest) (result infer.Embeddings, err error) {
+func (s *Routes) embedOrLoad(x *httpio.Exchange, fields embedFields, inputField string, req *infer.EmbedRequest) (result infer.Embeddings, err error) {
 	if req.Call, err = fields.call(x); err != nil {
 		return result, err
 	}

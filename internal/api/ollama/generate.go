@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
-	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 type chatRequest struct {
@@ -31,15 +31,15 @@ type generateRequest struct {
 // chunk is a line of a streamed answer, or a whole answer. Chat fills Message,
 // and generate fills Response and Thinking.
 type chunk struct {
-	Model      string         `json:"model"`
-	CreatedAt  time.Time      `json:"created_at"`
-	Message    *message       `json:"message,omitempty"`
-	Response   *string        `json:"response,omitempty"`
-	Thinking   string         `json:"thinking,omitempty"`
-	Done       bool           `json:"done"`
-	DoneReason string         `json:"done_reason,omitempty"`
-	Context    []int32        `json:"context,omitempty"`
-	Logprobs   []wire.Logprob `json:"logprobs,omitempty"`
+	Model      string           `json:"model"`
+	CreatedAt  time.Time        `json:"created_at"`
+	Message    *message         `json:"message,omitempty"`
+	Response   *string          `json:"response,omitempty"`
+	Thinking   string           `json:"thinking,omitempty"`
+	Done       bool             `json:"done"`
+	DoneReason string           `json:"done_reason,omitempty"`
+	Context    []int32          `json:"context,omitempty"`
+	Logprobs   []httpio.Logprob `json:"logprobs,omitempty"`
 	*metrics
 }
 
@@ -64,7 +64,7 @@ func chatLayout(c *chunk, said message) {
 func generateLayout(c *chunk, said message) { c.Response, c.Thinking = &said.Content, said.Thinking }
 
 func (l layout) chunk(model string, said message, logprobs []infer.Logprob) chunk {
-	c := chunk{Model: model, CreatedAt: time.Now().UTC(), Logprobs: wire.Logprobs(logprobs)}
+	c := chunk{Model: model, CreatedAt: time.Now().UTC(), Logprobs: httpio.Logprobs(logprobs)}
 	for i := range c.Logprobs {
 		if len(c.Logprobs[i].Top) == 0 {
 			c.Logprobs[i].Top = nil
@@ -74,7 +74,7 @@ func (l layout) chunk(model string, said message, logprobs []infer.Logprob) chun
 	return c
 }
 
-func (s *Routes) chat(x *wire.Exchange) error {
+func (s *Routes) chat(x *httpio.Exchange) error {
 	var body chatRequest
 	if err := x.Read(&body); err != nil {
 		return err
@@ -98,7 +98,7 @@ func (s *Routes) chat(x *wire.Exchange) error {
 	return s.answer(x, req, &body.generationFields, chatLayout)
 }
 
-func (s *Routes) generate(x *wire.Exchange) error {
+func (s *Routes) generate(x *httpio.Exchange) error {
 	var body generateRequest
 	if err := x.Read(&body); err != nil {
 		return err
@@ -135,7 +135,7 @@ func (s *Routes) generate(x *wire.Exchange) error {
 }
 
 // move loads a model, or with a keep_alive of 0 unloads it, and says which.
-func (s *Routes) move(x *wire.Exchange, call infer.Call) (string, error) {
+func (s *Routes) move(x *httpio.Exchange, call infer.Call) (string, error) {
 	unload := call.KeepAlive != nil && *call.KeepAlive == 0
 	if _, err := s.Catalog.Get(call.Model); err != nil {
 		// One that was removed while resident still holds memory.
@@ -165,7 +165,7 @@ func (s *Routes) resident(text string) (string, bool) {
 }
 
 // loadOrUnload serves a request without a prompt.
-func (s *Routes) loadOrUnload(x *wire.Exchange, call infer.Call, l layout) error {
+func (s *Routes) loadOrUnload(x *httpio.Exchange, call infer.Call, l layout) error {
 	reason, err := s.move(x, call)
 	if err != nil {
 		return err
@@ -175,15 +175,15 @@ func (s *Routes) loadOrUnload(x *wire.Exchange, call infer.Call, l layout) error
 	return x.JSON(last)
 }
 
-var unmet = wire.Unmet{"_debug_render_only": {"false"}}
+var unmet = httpio.Unmet{"_debug_render_only": {"false"}}
 
-func (s *Routes) answer(x *wire.Exchange, req *infer.Request, fields *generationFields, l layout) error {
+func (s *Routes) answer(x *httpio.Exchange, req *infer.Request, fields *generationFields, l layout) error {
 	if err := cmp.Or(unmet.Check(x), fields.Extend(x, req)); err != nil {
 		return err
 	}
 	stream := unlessFalse(fields.Stream)
 	// held is what the client has yet to get: in a stream, only the tool calls.
-	var held wire.Answer
+	var held httpio.Answer
 	model := req.Model
 	emit := held.Add
 	if stream {
@@ -225,7 +225,7 @@ func toolCalls(calls []infer.ToolCall) []toolCall {
 
 func closing(c chunk, result infer.Result) chunk {
 	c.Done, c.DoneReason, c.Context = true, "stop", result.Context
-	if wire.CutShort(result.Finish) {
+	if httpio.CutShort(result.Finish) {
 		c.DoneReason = string(result.Finish)
 	}
 	// Clients divide by the durations, so none is zero.

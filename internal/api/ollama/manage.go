@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"net/http"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
-	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/prompt"
-	"github.com/evenpace/evenpace/internal/pull"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/models/pull"
+	"github.com/evenpace/evenpace/internal/serving/prompt"
 )
 
 type createRequest struct {
@@ -22,7 +22,7 @@ type createRequest struct {
 	Renderer     string                     `json:"renderer"`
 	Parser       string                     `json:"parser"`
 	System       string                     `json:"system"`
-	License      wire.TextOr[string]        `json:"license"`
+	License      httpio.TextOr[string]      `json:"license"`
 	Parameters   map[string]json.RawMessage `json:"parameters"`
 	Messages     []message                  `json:"messages"`
 	Quantize     string                     `json:"quantize"`
@@ -30,7 +30,7 @@ type createRequest struct {
 	RemoteHost   string                     `json:"remote_host"`
 }
 
-func (s *Routes) create(x *wire.Exchange) error {
+func (s *Routes) create(x *httpio.Exchange) error {
 	var body createRequest
 	name, err := body.read(x, &body)
 	if err != nil {
@@ -39,7 +39,7 @@ func (s *Routes) create(x *wire.Exchange) error {
 	spec := catalog.Spec{
 		From: body.From, Files: body.Files, Adapters: body.Adapters, Template: body.Template,
 		Renderer: body.Renderer, Parser: body.Parser,
-		System: body.System, License: wire.Strings(body.License), Parameters: body.Parameters,
+		System: body.System, License: httpio.Strings(body.License), Parameters: body.Parameters,
 	}
 	if spec.Messages, err = parseMessages(body.Messages); err != nil {
 		return err
@@ -60,7 +60,7 @@ func (s *Routes) create(x *wire.Exchange) error {
 }
 
 // pull ignores "insecure", which Open WebUI always sends: downloads keep to HTTPS.
-func (s *Routes) pull(x *wire.Exchange) error {
+func (s *Routes) pull(x *httpio.Exchange) error {
 	var body struct {
 		nameFields
 		Stream *bool `json:"stream"`
@@ -79,7 +79,7 @@ func (s *Routes) pull(x *wire.Exchange) error {
 }
 
 // report runs long work, and answers with each of its steps or only the last.
-func report(x *wire.Exchange, stream *bool, work func(progress func(pull.Event)) error) error {
+func report(x *httpio.Exchange, stream *bool, work func(progress func(pull.Event)) error) error {
 	if unlessFalse(stream) {
 		// A write that fails also cancels the request's context, and so the work.
 		return work(func(event pull.Event) { _ = x.Line(event) })
@@ -90,7 +90,7 @@ func report(x *wire.Exchange, stream *bool, work func(progress func(pull.Event))
 	return x.JSON(pull.Event{Status: pull.Success})
 }
 
-func (s *Routes) copy(x *wire.Exchange) error {
+func (s *Routes) copy(x *httpio.Exchange) error {
 	var body struct {
 		Source      string `json:"source"`
 		Destination string `json:"destination"`
@@ -99,9 +99,9 @@ func (s *Routes) copy(x *wire.Exchange) error {
 	case err != nil:
 		return err
 	case body.Source == "":
-		return wire.Required("source")
+		return httpio.Required("source")
 	case body.Destination == "":
-		return wire.Required("destination")
+		return httpio.Required("destination")
 	}
 	if _, err := s.Pull.Copy(x.Context(), body.Source, body.Destination, nil); err != nil {
 		return err
@@ -109,7 +109,7 @@ func (s *Routes) copy(x *wire.Exchange) error {
 	return x.Empty(http.StatusOK)
 }
 
-func (s *Routes) delete(x *wire.Exchange) error {
+func (s *Routes) delete(x *httpio.Exchange) error {
 	var body nameFields
 	name, err := body.read(x, &body)
 	if err != nil {
@@ -121,7 +121,7 @@ func (s *Routes) delete(x *wire.Exchange) error {
 	return x.Empty(http.StatusOK)
 }
 
-func (s *Routes) hasBlob(x *wire.Exchange) error {
+func (s *Routes) hasBlob(x *httpio.Exchange) error {
 	digest := x.PathValue("digest")
 	if err := catalog.CheckDigest(digest); err != nil {
 		return err
@@ -132,7 +132,7 @@ func (s *Routes) hasBlob(x *wire.Exchange) error {
 	return x.Empty(http.StatusOK)
 }
 
-func (s *Routes) putBlob(x *wire.Exchange) error {
+func (s *Routes) putBlob(x *httpio.Exchange) error {
 	digest := x.PathValue("digest")
 	if err := catalog.CheckDigest(digest); err != nil {
 		return err

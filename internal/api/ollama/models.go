@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
-	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/api/httpio"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // nameFields name a model under either of the keys that clients use.
@@ -18,12 +18,12 @@ type nameFields struct {
 }
 
 // read decodes a request into body, which embeds f, and returns the name.
-func (f *nameFields) read(x *wire.Exchange, body any) (string, error) {
+func (f *nameFields) read(x *httpio.Exchange, body any) (string, error) {
 	if err := x.Read(body); err != nil {
 		return "", err
 	}
 	if f.Model == "" && f.Name == "" {
-		return "", wire.Required("model")
+		return "", httpio.Required("model")
 	}
 	return cmp.Or(f.Model, f.Name), nil
 }
@@ -59,7 +59,7 @@ func summarize(name string, m catalog.Model) summary {
 	return summary{name, name, m.Size, cmp.Or(m.Digest, strings.Repeat("0", 64)), detailsOf(m)}
 }
 
-func (s *Routes) tags(x *wire.Exchange) error {
+func (s *Routes) tags(x *httpio.Exchange) error {
 	type entry struct {
 		summary
 		Modified     time.Time            `json:"modified_at"`
@@ -76,7 +76,7 @@ func (s *Routes) tags(x *wire.Exchange) error {
 	return x.JSON(map[string]any{"models": entries})
 }
 
-func (s *Routes) running(x *wire.Exchange) error {
+func (s *Routes) running(x *httpio.Exchange) error {
 	type entry struct {
 		summary
 		ExpiresAt time.Time `json:"expires_at"`
@@ -121,7 +121,7 @@ type showResponse struct {
 	Modified     time.Time            `json:"modified_at"`
 }
 
-func (s *Routes) show(x *wire.Exchange) error {
+func (s *Routes) show(x *httpio.Exchange) error {
 	var body struct {
 		nameFields
 		Verbose bool `json:"verbose"`

@@ -6,10 +6,10 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
-	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/pull"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/models/pull"
 )
 
 // version is the release of Ollama whose API this is. Clients choose features by it.
@@ -27,7 +27,7 @@ func (s *Routes) Register(mux *http.ServeMux) {
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "Ollama is running") // clients compare these words
 	})
-	for pattern, route := range map[string]func(*wire.Exchange) error{
+	for pattern, route := range map[string]func(*httpio.Exchange) error{
 		"POST /api/chat":           s.chat,
 		"POST /api/generate":       s.generate,
 		"POST /api/embed":          s.embed,
@@ -41,7 +41,7 @@ func (s *Routes) Register(mux *http.ServeMux) {
 		"DELETE /api/delete":       s.delete,
 		"HEAD /api/blobs/{digest}": s.hasBlob,
 		"POST /api/blobs/{digest}": s.putBlob,
-		"GET /api/version":         func(x *wire.Exchange) error { return x.JSON(map[string]string{"version": version}) },
+		"GET /api/version":         func(x *httpio.Exchange) error { return x.JSON(map[string]string{"version": version}) },
 		"GET /api/status":          cloudStatus,
 		"POST /api/push":           unsupported("evenpace does not push models to a registry; use Ollama for that"),
 	} {
@@ -53,14 +53,14 @@ func (s *Routes) Register(mux *http.ServeMux) {
 }
 
 // Errors writes failures in Ollama's shape.
-var Errors wire.Dialect = func(failure *wire.Failure) any { return map[string]string{"error": failure.Error()} }
+var Errors httpio.Dialect = func(failure *httpio.Failure) any { return map[string]string{"error": failure.Error()} }
 
-func unsupported(reason string) func(*wire.Exchange) error {
-	return func(*wire.Exchange) error { return infer.Errorf(infer.Unsupported, "%s", reason) }
+func unsupported(reason string) func(*httpio.Exchange) error {
+	return func(*httpio.Exchange) error { return infer.Errorf(infer.Unsupported, "%s", reason) }
 }
 
 // cloudStatus tells Ollama's own programs not to offer cloud models.
-func cloudStatus(x *wire.Exchange) error {
+func cloudStatus(x *httpio.Exchange) error {
 	return x.JSON(map[string]any{"cloud": map[string]any{"disabled": true, "source": "config"}})
 }
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -19,7 +19,7 @@ type callFields struct {
 	KeepAlive json.RawMessage `json:"keep_alive"`
 }
 
-func (f *callFields) call(x *wire.Exchange) (infer.Call, error) {
+func (f *callFields) call(x *httpio.Exchange) (infer.Call, error) {
 	call, err := x.Call(f.Model)
 	if err != nil {
 		return call, err
@@ -31,7 +31,7 @@ func (f *callFields) call(x *wire.Exchange) (infer.Call, error) {
 // parseKeepAlive reads seconds or a Go duration. Ollama refuses seconds in a
 // string, such as "-1", but their meaning is plain and settings forms send them.
 func parseKeepAlive(raw json.RawMessage) (*time.Duration, error) {
-	if wire.Absent(raw) {
+	if httpio.Absent(raw) {
 		return nil, nil
 	}
 	text := string(raw)
@@ -53,7 +53,7 @@ func parseKeepAlive(raw json.RawMessage) (*time.Duration, error) {
 // generationFields are what chat and generate have in common.
 type generationFields struct {
 	callFields
-	wire.Extensions
+	httpio.Extensions
 	Stream      *bool                      `json:"stream"`
 	Format      json.RawMessage            `json:"format"`
 	Think       json.RawMessage            `json:"think"`
@@ -66,7 +66,7 @@ type generationFields struct {
 // unlessFalse reads a flag that is on by default.
 func unlessFalse(flag *bool) bool { return flag == nil || *flag }
 
-func (f *generationFields) request(x *wire.Exchange) (req *infer.Request, err error) {
+func (f *generationFields) request(x *httpio.Exchange) (req *infer.Request, err error) {
 	req = &infer.Request{DropTurns: unlessFalse(f.Truncate), Truncate: f.Truncate != nil && *f.Truncate, Logprobs: f.Logprobs}
 	if req.Call, err = f.call(x); err != nil {
 		return nil, err
@@ -83,17 +83,17 @@ func (f *generationFields) request(x *wire.Exchange) (req *infer.Request, err er
 	if f.Logprobs {
 		req.TopLogprobs = f.TopLogprobs
 	}
-	return req, wire.Range("top_logprobs", &f.TopLogprobs, 0, 20)
+	return req, httpio.Range("top_logprobs", &f.TopLogprobs, 0, 20)
 }
 
 func parseFormat(raw json.RawMessage) (*infer.Format, error) {
 	switch {
-	case wire.Absent(raw), string(raw) == `""`:
+	case httpio.Absent(raw), string(raw) == `""`:
 		return nil, nil
 	case string(raw) == `"json"`:
 		return &infer.Format{}, nil
 	}
-	schema, err := wire.Object("format", raw)
+	schema, err := httpio.Object("format", raw)
 	if err != nil {
 		return nil, infer.Invalidf("format", `format must be "json" or a JSON schema object`)
 	}
@@ -101,7 +101,7 @@ func parseFormat(raw json.RawMessage) (*infer.Format, error) {
 }
 
 func parseThink(raw json.RawMessage) (infer.Think, error) {
-	if wire.Absent(raw) {
+	if httpio.Absent(raw) {
 		return infer.Think{}, nil
 	}
 	var enabled bool
@@ -167,7 +167,7 @@ func (m message) parse(prefix string) (infer.Message, error) {
 	at := 0
 	var notes []string
 	for i, source := range m.Images {
-		data, err := wire.Image(fmt.Sprintf("%simages[%d]", prefix, i), source)
+		data, err := httpio.Image(fmt.Sprintf("%simages[%d]", prefix, i), source)
 		if i < len(pieces)-1 {
 			at += len(pieces[i])
 		}
@@ -175,14 +175,14 @@ func (m message) parse(prefix string) (infer.Message, error) {
 		case err == nil:
 			out.Images = append(out.Images, infer.Image{Data: data, At: at})
 		case out.Role == infer.ToolRole: // the client cannot change what a tool returned
-			notes = append(notes, wire.ImageNote(source))
+			notes = append(notes, httpio.ImageNote(source))
 		default:
 			return out, err
 		}
 	}
 	out.Content = strings.Join(slices.Insert(notes, 0, out.Content), "\n")
 	for _, c := range m.ToolCalls {
-		out.ToolCalls = append(out.ToolCalls, wire.ToolCall(c.ID, c.Function.Name, c.Function.Arguments))
+		out.ToolCalls = append(out.ToolCalls, httpio.ToolCall(c.ID, c.Function.Name, c.Function.Arguments))
 	}
 	return out, nil
 }
@@ -199,7 +199,7 @@ func parseTools(list []tool) ([]infer.Tool, error) {
 	var tools []infer.Tool
 	for i, t := range list {
 		f := t.Function
-		parsed, err := wire.Tool(fmt.Sprintf("tools[%d].function", i), f.Name, f.Description, f.Parameters)
+		parsed, err := httpio.Tool(fmt.Sprintf("tools[%d].function", i), f.Name, f.Description, f.Parameters)
 		if err != nil {
 			return nil, err
 		}

@@ -3,7 +3,7 @@ package openai
 import (
 	"time"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -55,7 +55,7 @@ func (e envelope) costing(cost infer.Usage) envelope {
 }
 
 // end closes a complete stream with its last choice.
-func (e envelope) end(x *wire.Exchange, choice any, cost infer.Usage, includeUsage bool) error {
+func (e envelope) end(x *httpio.Exchange, choice any, cost infer.Usage, includeUsage bool) error {
 	if err := x.Event("", e.with(choice)); err != nil {
 		return err
 	}
@@ -104,10 +104,10 @@ func (body *chatRequest) choice(said *reply, finish *infer.Finish) chatChoice {
 }
 
 type chatLogprobs struct {
-	Content []wire.Logprob `json:"content"`
+	Content []httpio.Logprob `json:"content"`
 }
 
-func (s *Routes) chat(x *wire.Exchange) error {
+func (s *Routes) chat(x *httpio.Exchange) error {
 	var body chatRequest
 	if err := x.Read(&body); err != nil {
 		return err
@@ -120,7 +120,7 @@ func (s *Routes) chat(x *wire.Exchange) error {
 		return s.streamChat(x, &body, req)
 	}
 	head := newEnvelope("chatcmpl-"+x.ID, "chat.completion", body.Model)
-	var answer wire.Answer
+	var answer httpio.Answer
 	result, err := x.Generate(s.Service, req, answer.Add)
 	if err != nil {
 		return err
@@ -131,12 +131,12 @@ func (s *Routes) chat(x *wire.Exchange) error {
 	}
 	choice := body.choice(said, &result.Finish)
 	if body.Logprobs {
-		choice.Logprobs = &chatLogprobs{wire.Logprobs(answer.Logprobs)}
+		choice.Logprobs = &chatLogprobs{httpio.Logprobs(answer.Logprobs)}
 	}
 	return x.JSON(head.with(choice).costing(result.Usage))
 }
 
-func (s *Routes) streamChat(x *wire.Exchange, body *chatRequest, req *infer.Request) error {
+func (s *Routes) streamChat(x *httpio.Exchange, body *chatRequest, req *infer.Request) error {
 	head := newEnvelope("chatcmpl-"+x.ID, "chat.completion.chunk", req.Model)
 	role := infer.Assistant // sent once: some clients join every string of a delta
 	announced := map[int]bool{}
@@ -147,13 +147,13 @@ func (s *Routes) streamChat(x *wire.Exchange, body *chatRequest, req *infer.Requ
 			call := toolCall{Index: piece.Index, Function: functionCall{Arguments: piece.Arguments}}
 			if !announced[piece.Index] {
 				announced[piece.Index] = true
-				call.ID, call.Type, call.Function.Name = wire.CallID(piece.ID), "function", piece.Name
+				call.ID, call.Type, call.Function.Name = httpio.CallID(piece.ID), "function", piece.Name
 			}
 			delta.ToolCalls = append(delta.ToolCalls, call)
 		}
 		choice := body.choice(delta, nil)
 		if len(event.Logprobs) > 0 {
-			choice.Logprobs = &chatLogprobs{wire.Logprobs(event.Logprobs)}
+			choice.Logprobs = &chatLogprobs{httpio.Logprobs(event.Logprobs)}
 		}
 		return x.Event("", head.with(choice))
 	})

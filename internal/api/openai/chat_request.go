@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -38,7 +38,7 @@ type chatRequest struct {
 	OpenTurn       *bool `json:"add_generation_prompt"`
 }
 
-var unmetInChat = wire.Unmet{"audio": nil, "modalities": {`["text"]`}, "web_search_options": nil, "echo": {"false"}}
+var unmetInChat = httpio.Unmet{"audio": nil, "modalities": {`["text"]`}, "web_search_options": nil, "echo": {"false"}}
 
 type function struct {
 	Name        string          `json:"name"`
@@ -71,7 +71,7 @@ type pastCall struct {
 // offersFunctions reports whether the request uses the API that came before tools.
 func (body *chatRequest) offersFunctions() bool { return len(body.Functions) > 0 }
 
-func (body *chatRequest) parse(x *wire.Exchange) (*infer.Request, error) {
+func (body *chatRequest) parse(x *httpio.Exchange) (*infer.Request, error) {
 	limitField, limit := "max_tokens", body.MaxTokens
 	if body.MaxCompletionTokens != nil {
 		limitField, limit = "max_completion_tokens", body.MaxCompletionTokens
@@ -96,7 +96,7 @@ func (body *chatRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 	if body.Logprobs {
 		req.Logprobs, req.TopLogprobs = true, body.TopLogprobs
 	}
-	return req, cmp.Or(wire.Range("top_logprobs", &body.TopLogprobs, 0, 20), unmetInChat.Check(x), body.checkEnd(req), body.Extend(x, req))
+	return req, cmp.Or(httpio.Range("top_logprobs", &body.TopLogprobs, 0, 20), unmetInChat.Check(x), body.checkEnd(req), body.Extend(x, req))
 }
 
 // thinks reads the switches for thinking that other servers have.
@@ -126,7 +126,7 @@ func (body *chatRequest) checkEnd(req *infer.Request) error {
 
 func (body *chatRequest) addTools(req *infer.Request) error {
 	add := func(field string, f function) error {
-		tool, err := wire.Tool(field, f.Name, f.Description, f.Parameters)
+		tool, err := httpio.Tool(field, f.Name, f.Description, f.Parameters)
 		req.Tools = append(req.Tools, tool)
 		return err
 	}
@@ -164,7 +164,7 @@ func (body *chatRequest) addMessages(req *infer.Request) error {
 		}
 		asks := i == len(body.Messages)-1 && role == infer.User
 		if asks && in.Content.Absent() {
-			return wire.Required(field + ".content")
+			return httpio.Required(field + ".content")
 		}
 		m, err := parseContent(field+".content", role, in.Content, asks && len(req.Tools) == 0)
 		if err != nil {
@@ -177,17 +177,17 @@ func (body *chatRequest) addMessages(req *infer.Request) error {
 			if c.Custom != nil {
 				c.Function = pastCall{Name: c.Custom.Name, Arguments: customCall(c.Custom.Input)}
 			}
-			m.ToolCalls = append(m.ToolCalls, wire.ToolCall(c.ID, c.Function.Name, c.Function.Arguments))
+			m.ToolCalls = append(m.ToolCalls, httpio.ToolCall(c.ID, c.Function.Name, c.Function.Arguments))
 		}
 		if c := in.FunctionCall; c != nil && c.Name != "" && len(m.ToolCalls) == 0 {
 			functionID = fmt.Sprintf("call_%d", i)
-			m.ToolCalls = []infer.ToolCall{wire.ToolCall(functionID, c.Name, c.Arguments)}
+			m.ToolCalls = []infer.ToolCall{httpio.ToolCall(functionID, c.Name, c.Arguments)}
 		}
 		if strings.EqualFold(in.Role, "function") {
 			m.ToolCallID = functionID
 		}
 		req.Messages = append(req.Messages, m)
 	}
-	wire.NameResults(req.Messages)
+	httpio.NameResults(req.Messages)
 	return nil
 }

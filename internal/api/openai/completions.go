@@ -6,7 +6,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -21,12 +21,12 @@ type completionRequest struct {
 }
 
 // parseInputs reads a string, a list of token ids, or a list of either.
-func parseInputs(x *wire.Exchange, field string, raw json.RawMessage) ([]infer.Completion, error) {
-	if wire.Absent(raw) {
+func parseInputs(x *httpio.Exchange, field string, raw json.RawMessage) ([]infer.Completion, error) {
+	if httpio.Absent(raw) {
 		return nil, x.Missing(field)
 	}
-	var one wire.TextOr[int32]
-	list := []wire.TextOr[int32]{}
+	var one httpio.TextOr[int32]
+	list := []httpio.TextOr[int32]{}
 	if json.Unmarshal(raw, &one) == nil {
 		list = append(list, one)
 	} else if json.Unmarshal(raw, &list) != nil {
@@ -48,7 +48,7 @@ func parseInputs(x *wire.Exchange, field string, raw json.RawMessage) ([]infer.C
 	return inputs, nil
 }
 
-func (body *completionRequest) parse(x *wire.Exchange) (*infer.Request, error) {
+func (body *completionRequest) parse(x *httpio.Exchange) (*infer.Request, error) {
 	req, err := body.request(x, "max_tokens", body.MaxTokens)
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func (body *completionRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 	if req.Format, err = body.ResponseFormat.parse(); err != nil {
 		return nil, err
 	}
-	return req, cmp.Or(wire.Range("logprobs", body.Logprobs, 0, 20), body.Extend(x, req))
+	return req, cmp.Or(httpio.Range("logprobs", body.Logprobs, 0, 20), body.Extend(x, req))
 }
 
 type textChoice struct {
@@ -97,7 +97,7 @@ func columns(tokens []infer.Logprob, offset *int) *textLogprobs {
 		return nil
 	}
 	var out textLogprobs
-	for _, token := range wire.Logprobs(tokens) {
+	for _, token := range httpio.Logprobs(tokens) {
 		top := map[string]float64{}
 		for _, other := range token.Top {
 			top[other.Token] = other.Logprob
@@ -109,7 +109,7 @@ func columns(tokens []infer.Logprob, offset *int) *textLogprobs {
 	return &out
 }
 
-func (s *Routes) completions(x *wire.Exchange) error {
+func (s *Routes) completions(x *httpio.Exchange) error {
 	var body completionRequest
 	if err := x.Read(&body); err != nil {
 		return err
@@ -127,7 +127,7 @@ func (s *Routes) completions(x *wire.Exchange) error {
 		text, echo = echo+text, ""
 		return textChoice{Text: text, Logprobs: columns(logprobs, &offset), Finish: finish}
 	}
-	var answer wire.Answer
+	var answer httpio.Answer
 	emit := answer.Add
 	if body.Stream {
 		emit = func(event infer.Event) error { return x.Event("", head.with(choice(event.Text, event.Logprobs, nil))) }

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -18,14 +18,14 @@ type part struct {
 	raw  json.RawMessage // all of a part that is not text
 }
 
-type parts = wire.Parts[part]
+type parts = httpio.Parts[part]
 
 func textPart(text string) part { return part{kind: "text", text: text} }
 
 // UnmarshalJSON accepts any value, since tools return whatever they like.
 func (p *part) UnmarshalJSON(data []byte) error {
 	if data[0] != '{' {
-		*p = textPart(wire.Text(data))
+		*p = textPart(httpio.Text(data))
 		return nil
 	}
 	var head struct {
@@ -38,7 +38,7 @@ func (p *part) UnmarshalJSON(data []byte) error {
 			*p = textPart(head.Text + head.Refusal)
 			return nil
 		case "encrypted_content": // between Codex's agents on a local model, it is plain text
-			*p = textPart(wire.Readable(head.Encrypted))
+			*p = textPart(httpio.Readable(head.Encrypted))
 			return nil
 		}
 	}
@@ -67,7 +67,7 @@ func (a attachment) imageSource() string {
 	return cmp.Or(source, "file "+a.ID)
 }
 
-func (p part) addTo(content *wire.Content, field string) error {
+func (p part) addTo(content *httpio.Content, field string) error {
 	if p.raw == nil {
 		content.AddText(p.text)
 		return nil
@@ -85,9 +85,9 @@ func (p part) addTo(content *wire.Content, field string) error {
 	return content.AddOther(field, p.kind, p.raw)
 }
 
-// parseContent joins parts into a message. See wire.Content for strict.
+// parseContent joins parts into a message. See httpio.Content for strict.
 func parseContent(field string, role infer.Role, list parts, strict bool) (infer.Message, error) {
-	content := wire.Content{Role: role, Separator: "\n", Strict: strict}
+	content := httpio.Content{Role: role, Separator: "\n", Strict: strict}
 	for i, p := range list.Items(textPart) {
 		if err := p.addTo(&content, fmt.Sprintf("%s[%d]", field, i)); err != nil {
 			return infer.Message{}, err

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -17,7 +17,7 @@ type inputUsage struct {
 }
 
 // unmetInVectors are other servers' additions to embedding and reranking.
-var unmetInVectors = wire.Unmet{
+var unmetInVectors = httpio.Unmet{
 	"truncate_prompt_tokens": nil, "max_tokens_per_doc": {"0"}, "instruction": nil,
 	"add_special_tokens": {"true"}, "normalize": {"true"}, "embd_normalize": {"2"},
 }
@@ -28,7 +28,7 @@ type embedding struct {
 	Vector any    `json:"embedding"`
 }
 
-func (s *Routes) embeddings(x *wire.Exchange) (err error) {
+func (s *Routes) embeddings(x *httpio.Exchange) (err error) {
 	var body struct {
 		Model      string          `json:"model"`
 		Input      json.RawMessage `json:"input"`

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
-	"github.com/evenpace/evenpace/internal/catalog"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // Routes serves the dialect.
@@ -19,7 +19,7 @@ type Routes struct {
 
 // Register adds the routes to mux.
 func (s *Routes) Register(mux *http.ServeMux) {
-	for pattern, route := range map[string]func(*wire.Exchange) error{
+	for pattern, route := range map[string]func(*httpio.Exchange) error{
 		"POST /v1/chat/completions": s.chat,
 		"POST /v1/completions":      s.completions,
 		"POST /v1/responses":        s.responses,
@@ -37,7 +37,7 @@ func (s *Routes) Register(mux *http.ServeMux) {
 var errorCodes = map[infer.Kind]string{infer.TooLong: "context_length_exceeded", infer.NotFound: "model_not_found"}
 
 // Errors writes failures in OpenAI's shape.
-var Errors wire.Dialect = func(failure *wire.Failure) any {
+var Errors httpio.Dialect = func(failure *httpio.Failure) any {
 	cause := failure.Cause
 	problem := object{"message": cause.Message, "type": "invalid_request_error", "param": nil, "code": nil}
 	if cause.Field != "" {
@@ -75,7 +75,7 @@ func describe(id string, m catalog.Model) model {
 	return model{ID: id, Object: "model", Created: max(m.Modified.Unix(), 0), OwnedBy: name.Namespace}
 }
 
-func (s *Routes) models(x *wire.Exchange) error {
+func (s *Routes) models(x *httpio.Exchange) error {
 	models, err := s.Catalog.List()
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (s *Routes) models(x *wire.Exchange) error {
 	return x.JSON(object{"object": "list", "data": data})
 }
 
-func (s *Routes) model(x *wire.Exchange) error {
+func (s *Routes) model(x *httpio.Exchange) error {
 	m, err := s.Catalog.Get(x.PathValue("name"))
 	if err != nil {
 		return err

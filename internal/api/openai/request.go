@@ -7,38 +7,38 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
 // samplingFields are what every route that generates has in common, with the
 // additions that other servers accept.
 type samplingFields struct {
-	wire.Extensions
+	httpio.Extensions
 	Model         string `json:"model"`
 	Stream        bool   `json:"stream"`
 	StreamOptions struct {
 		IncludeUsage bool `json:"include_usage"`
 	} `json:"stream_options"`
-	N                  *int                `json:"n"`
-	Temperature        *float64            `json:"temperature"`
-	TopP               *float64            `json:"top_p"`
-	TopK               *int                `json:"top_k"`
-	MinP               *float64            `json:"min_p"`
-	PresencePenalty    *float64            `json:"presence_penalty"`
-	FrequencyPenalty   *float64            `json:"frequency_penalty"`
-	RepeatPenalty      *float64            `json:"repetition_penalty"`
-	LlamaRepeatPenalty *float64            `json:"repeat_penalty"`
-	RepeatLastN        *int                `json:"repeat_last_n"`
-	TypicalP           *float64            `json:"typical_p"`
-	Predict            *int                `json:"n_predict"`
-	Seed               *int                `json:"seed"`
-	Stop               wire.TextOr[string] `json:"stop"`
-	LogitBias          map[string]float64  `json:"logit_bias"`
+	N                  *int                  `json:"n"`
+	Temperature        *float64              `json:"temperature"`
+	TopP               *float64              `json:"top_p"`
+	TopK               *int                  `json:"top_k"`
+	MinP               *float64              `json:"min_p"`
+	PresencePenalty    *float64              `json:"presence_penalty"`
+	FrequencyPenalty   *float64              `json:"frequency_penalty"`
+	RepeatPenalty      *float64              `json:"repetition_penalty"`
+	LlamaRepeatPenalty *float64              `json:"repeat_penalty"`
+	RepeatLastN        *int                  `json:"repeat_last_n"`
+	TypicalP           *float64              `json:"typical_p"`
+	Predict            *int                  `json:"n_predict"`
+	Seed               *int                  `json:"seed"`
+	Stop               httpio.TextOr[string] `json:"stop"`
+	LogitBias          map[string]float64    `json:"logit_bias"`
 }
 
 // request starts a request whose token limit came in limitField.
-func (f *samplingFields) request(x *wire.Exchange, limitField string, limit *int) (*infer.Request, error) {
+func (f *samplingFields) request(x *httpio.Exchange, limitField string, limit *int) (*infer.Request, error) {
 	call, err := x.Call(f.Model)
 	if err != nil {
 		return nil, err
@@ -54,9 +54,9 @@ func (f *samplingFields) request(x *wire.Exchange, limitField string, limit *int
 		return nil, infer.Invalidf(limitField, "%s must be at least 1", limitField)
 	}
 	if err := cmp.Or(
-		wire.Range("temperature", f.Temperature, 0, 2), wire.Range("top_p", f.TopP, 0, 1), wire.Range("min_p", f.MinP, 0, 1),
-		wire.Range("presence_penalty", f.PresencePenalty, -2, 2), wire.Range("frequency_penalty", f.FrequencyPenalty, -2, 2),
-		wire.Range("top_k", f.TopK, -1, math.MaxInt32),
+		httpio.Range("temperature", f.Temperature, 0, 2), httpio.Range("top_p", f.TopP, 0, 1), httpio.Range("min_p", f.MinP, 0, 1),
+		httpio.Range("presence_penalty", f.PresencePenalty, -2, 2), httpio.Range("frequency_penalty", f.FrequencyPenalty, -2, 2),
+		httpio.Range("top_k", f.TopK, -1, math.MaxInt32),
 	); err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (f *samplingFields) request(x *wire.Exchange, limitField string, limit *int
 		Temperature: f.Temperature, TopP: f.TopP, TopK: f.TopK, MinP: f.MinP,
 		PresencePenalty: f.PresencePenalty, FrequencyPenalty: f.FrequencyPenalty,
 		RepeatPenalty: cmp.Or(f.RepeatPenalty, f.LlamaRepeatPenalty), RepeatLastN: f.RepeatLastN, TypicalP: f.TypicalP,
-		Seed: f.Seed, MaxTokens: limit, Stop: wire.Strings(f.Stop),
+		Seed: f.Seed, MaxTokens: limit, Stop: httpio.Strings(f.Stop),
 	}
 	for key, bias := range f.LogitBias {
 		token, err := strconv.ParseUint(key, 10, 31)
@@ -104,13 +104,13 @@ func parseFormat(field, kind, schemaField string, schema json.RawMessage) (*infe
 	case "", "text":
 		return nil, nil
 	case "json_object": // llama.cpp takes a schema here too
-		schema, err := wire.Object(schemaField, schema)
+		schema, err := httpio.Object(schemaField, schema)
 		return &infer.Format{Schema: schema}, err
 	case "json_schema":
-		if wire.Absent(schema) {
-			return nil, wire.Required(schemaField)
+		if httpio.Absent(schema) {
+			return nil, httpio.Required(schemaField)
 		}
-		schema, err := wire.Object(schemaField, schema)
+		schema, err := httpio.Object(schemaField, schema)
 		return &infer.Format{Schema: schema}, err
 	}
 	return nil, infer.Invalidf(field+".type", "%s.type must be text, json_object or json_schema", field)
@@ -164,14 +164,14 @@ type allowedTools struct {
 func (f *toolChoiceFields) apply(req *infer.Request) error {
 	req.ToolChoice.Single = f.Parallel != nil && !*f.Parallel
 	mode := "auto"
-	if !wire.Absent(f.ToolChoice) && json.Unmarshal(f.ToolChoice, &mode) != nil {
+	if !httpio.Absent(f.ToolChoice) && json.Unmarshal(f.ToolChoice, &mode) != nil {
 		var choice struct {
 			Type string `json:"type"`
 			namedTool
 			allowedTools
 			Nested *allowedTools `json:"allowed_tools"`
 		}
-		if err := wire.Decode("tool_choice", f.ToolChoice, &choice); err != nil {
+		if err := httpio.Decode("tool_choice", f.ToolChoice, &choice); err != nil {
 			return err
 		}
 		mode = ""
@@ -189,7 +189,7 @@ func (f *toolChoiceFields) apply(req *infer.Request) error {
 	default:
 		return infer.Invalidf("tool_choice", `tool_choice must be "auto", "none", "required" or name a function`)
 	}
-	return wire.CheckChoice(req)
+	return httpio.CheckChoice(req)
 }
 
 func (a *allowedTools) among(tools []infer.Tool) (kept []infer.Tool) {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -21,7 +21,7 @@ type ranked struct {
 }
 
 // rerank has the shape that Jina, Cohere, vLLM and llama.cpp share.
-func (s *Routes) rerank(x *wire.Exchange) error {
+func (s *Routes) rerank(x *httpio.Exchange) error {
 	var body struct {
 		Model           string            `json:"model"`
 		Query           string            `json:"query"`
@@ -38,9 +38,9 @@ func (s *Routes) rerank(x *wire.Exchange) error {
 	case err != nil:
 		return err
 	case body.Query == "":
-		return wire.Required("query")
+		return httpio.Required("query")
 	case len(body.Documents) == 0:
-		return wire.Required("documents")
+		return httpio.Required("documents")
 	case body.TopN < 0:
 		return infer.Invalidf("top_n", "top_n must not be negative")
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -37,7 +37,7 @@ type outputItem struct {
 
 // responder builds a response, and in a stream announces each step.
 type responder struct {
-	x        *wire.Exchange
+	x        *httpio.Exchange
 	body     *responsesRequest
 	created  int64
 	items    []*outputItem
@@ -47,7 +47,7 @@ type responder struct {
 	err      error // the first failed write; later ones are skipped
 }
 
-func (s *Routes) responses(x *wire.Exchange) error {
+func (s *Routes) responses(x *httpio.Exchange) error {
 	var body responsesRequest
 	if err := x.Read(&body); err != nil {
 		return err
@@ -98,7 +98,7 @@ func (r *responder) add(event infer.Event) error {
 		item := r.speak(messageItem)
 		item.text.WriteString(event.Text)
 		item.logprobs = append(item.logprobs, event.Logprobs...)
-		r.send("output_text.delta", item.place(), object{"delta": event.Text, "logprobs": wire.Logprobs(event.Logprobs)})
+		r.send("output_text.delta", item.place(), object{"delta": event.Text, "logprobs": httpio.Logprobs(event.Logprobs)})
 	}
 	for _, piece := range event.ToolCalls {
 		item := r.call(piece)
@@ -131,7 +131,7 @@ func (r *responder) speak(kind string) *outputItem {
 func (r *responder) call(piece infer.ToolCallDelta) *outputItem {
 	if r.calls[piece.Index] == nil {
 		tool := cmp.Or(r.body.offered[piece.Name], offeredTool{name: piece.Name, item: functionItem})
-		item := &outputItem{kind: tool.item, callID: wire.CallID(piece.ID), tool: tool}
+		item := &outputItem{kind: tool.item, callID: httpio.CallID(piece.ID), tool: tool}
 		r.open(item)
 		r.calls[piece.Index] = item
 	}
@@ -161,7 +161,7 @@ func (r *responder) close(item *outputItem, status string) {
 		r.send("reasoning_summary_text.done", item.place(), object{"text": item.text.String()})
 		r.send("reasoning_summary_part.done", item.place(), object{"part": item.part()})
 	case messageItem:
-		r.send("output_text.done", item.place(), object{"text": item.text.String(), "logprobs": wire.Logprobs(item.logprobs)})
+		r.send("output_text.done", item.place(), object{"text": item.text.String(), "logprobs": httpio.Logprobs(item.logprobs)})
 		r.send("content_part.done", item.place(), object{"part": item.part()})
 	case functionItem:
 		r.send("function_call_arguments.done", item.place(), object{"name": item.tool.name, "arguments": whole["arguments"]})
@@ -180,7 +180,7 @@ func (r *responder) finish(result infer.Result) error {
 		r.speak(messageItem)
 	}
 	status := "completed"
-	if wire.CutShort(result.Finish) {
+	if httpio.CutShort(result.Finish) {
 		status = "incomplete"
 	}
 	for i, item := range r.items {
@@ -208,7 +208,7 @@ func (r *responder) finish(result infer.Result) error {
 	return r.err
 }
 
-func (r *responder) fail(failure *wire.Failure) error {
+func (r *responder) fail(failure *httpio.Failure) error {
 	response := r.response("failed")
 	response["error"] = object{"code": cmp.Or(errorCodes[failure.Cause.Kind], "server_error"), "message": failure.Error()}
 	r.send("failed", object{"response": response})
@@ -250,7 +250,7 @@ func (item *outputItem) part() object {
 	if item.kind == reasoningItem {
 		return object{"type": "summary_text", "text": item.text.String()}
 	}
-	return object{"type": "output_text", "text": item.text.String(), "annotations": []any{}, "logprobs": wire.Logprobs(item.logprobs)}
+	return object{"type": "output_text", "text": item.text.String(), "annotations": []any{}, "logprobs": httpio.Logprobs(item.logprobs)}
 }
 
 func (item *outputItem) object() object {

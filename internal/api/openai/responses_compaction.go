@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -35,8 +35,8 @@ func addCompaction(req *infer.Request, content string) {
 		return
 	}
 	var c compaction
-	if wire.CheckSize([]byte(content)) != nil || json.Unmarshal([]byte(content), &c) != nil || c.Summary == "" {
-		c = compaction{Summary: wire.Readable(content)}
+	if httpio.CheckSize([]byte(content)) != nil || json.Unmarshal([]byte(content), &c) != nil || c.Summary == "" {
+		c = compaction{Summary: httpio.Readable(content)}
 	}
 	addMessage(req, infer.Message{Role: infer.User, Content: "Summary of the conversation so far:\n" + c.Summary})
 	for _, kept := range c.Retained {
@@ -45,7 +45,7 @@ func addCompaction(req *infer.Request, content string) {
 			m.Images = append(m.Images, infer.Image{Data: image})
 		}
 		for _, call := range kept.ToolCalls {
-			m.ToolCalls = append(m.ToolCalls, wire.ToolCall(call.ID, call.Function.Name, call.Function.Arguments))
+			m.ToolCalls = append(m.ToolCalls, httpio.ToolCall(call.ID, call.Function.Name, call.Function.Arguments))
 		}
 		addMessage(req, m)
 	}
@@ -54,7 +54,7 @@ func addCompaction(req *infer.Request, content string) {
 // compact answers with one item that holds the summary. The client throws its
 // history away for it, so a summary that is not whole is an error.
 func (r *responder) compact(service infer.Service, req *infer.Request) error {
-	var answer wire.Answer
+	var answer httpio.Answer
 	result, err := r.x.Generate(service, req, answer.Add)
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func (r *responder) compact(service infer.Service, req *infer.Request) error {
 	}
 	r.begin()
 	item := &outputItem{kind: compactionItem}
-	item.text.WriteString(wire.Encode(compaction{Summary: summary}))
+	item.text.WriteString(httpio.Encode(compaction{Summary: summary}))
 	r.open(item)
 	return r.finish(result)
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -59,7 +59,7 @@ func (body *responsesRequest) addInput(req *infer.Request, hasTools bool) error 
 	if len(req.Messages) == 0 {
 		return infer.Invalidf("input", "input holds no message")
 	}
-	wire.NameResults(req.Messages)
+	httpio.NameResults(req.Messages)
 	return nil
 }
 
@@ -82,7 +82,7 @@ func continues(turn, next infer.Message) bool {
 
 func (body *responsesRequest) addItem(req *infer.Request, field string, raw inputItem, strict bool) error {
 	var item itemFields
-	err := wire.Decode(field, raw, &item)
+	err := httpio.Decode(field, raw, &item)
 	switch {
 	case item.Type == "" || item.Type == "message":
 		return cmp.Or(err, item.addSaid(req, field, strict))
@@ -97,13 +97,13 @@ func (body *responsesRequest) addItem(req *infer.Request, field string, raw inpu
 		item.addReasoning(req)
 	case "agent_message":
 		heading := textPart(fmt.Sprintf("Message from agent %s to %s:", item.Author, item.Recipient))
-		item.Content.TextOr = wire.TextOr[part]{List: slices.Insert(item.Content.Items(textPart), 0, heading)}
+		item.Content.TextOr = httpio.TextOr[part]{List: slices.Insert(item.Content.Items(textPart), 0, heading)}
 		addMessage(req, lenient(infer.User, item.Content))
 	case "additional_tools":
 		return body.offer(req, field+".tools", "", item.Tools)
 	case "tool_search_output":
 		// A model can call only the tools of its request.
-		found := wire.Content{Separator: "\n"}
+		found := httpio.Content{Separator: "\n"}
 		listTools(&found, "", item.Tools)
 		addMessage(req, infer.Message{Role: infer.ToolRole, ToolCallID: item.CallID, Content: cmp.Or(found.Text(), "No tools were found.")})
 		return body.offer(req, field+".tools", "", item.Tools)
@@ -132,8 +132,8 @@ func (item *itemFields) addSaid(req *infer.Request, field string, strict bool) e
 
 func (item *itemFields) addReasoning(req *infer.Request) {
 	// Ollama puts plain text in encrypted_content.
-	thought := cmp.Or(lenient("", item.Content).Content, lenient("", item.Summary).Content, wire.Readable(item.Encrypted))
-	if thought != "" && thought != wire.Unreadable {
+	thought := cmp.Or(lenient("", item.Content).Content, lenient("", item.Summary).Content, httpio.Readable(item.Encrypted))
+	if thought != "" && thought != httpio.Unreadable {
 		addMessage(req, infer.Message{Role: infer.Assistant, Reasoning: thought})
 	}
 }
@@ -150,9 +150,9 @@ func (item *itemFields) addToolUse(req *infer.Request, raw inputItem) {
 	case isCall && (item.CallID != "" || item.Type == functionItem):
 		arguments := orElse(item.Arguments, string(orElse(item.Action, string(item.Operation))))
 		if item.Type == customItem {
-			arguments = customCall(wire.Text(item.Input))
+			arguments = customCall(httpio.Text(item.Input))
 		}
-		call := wire.ToolCall(item.CallID, cmp.Or(name, tool), arguments)
+		call := httpio.ToolCall(item.CallID, cmp.Or(name, tool), arguments)
 		addMessage(req, infer.Message{Role: infer.Assistant, ToolCalls: []infer.ToolCall{call}})
 	default:
 		addUnknown(req, item.Type, raw)
@@ -166,5 +166,5 @@ func addUnknown(req *infer.Request, kind string, raw inputItem) {
 	if strings.HasSuffix(kind, "_call") {
 		role = infer.Assistant
 	}
-	addMessage(req, infer.Message{Role: role, Content: wire.Describe(json.RawMessage(raw))})
+	addMessage(req, infer.Message{Role: role, Content: httpio.Describe(json.RawMessage(raw))})
 }

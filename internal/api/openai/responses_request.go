@@ -5,17 +5,17 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
 type responsesRequest struct {
 	samplingFields
 	toolChoiceFields
-	Input           wire.TextOr[inputItem] `json:"input"`
-	Instructions    *string                `json:"instructions"`
-	Tools           json.RawMessage        `json:"tools"`
-	MaxOutputTokens *int                   `json:"max_output_tokens"`
+	Input           httpio.TextOr[inputItem] `json:"input"`
+	Instructions    *string                  `json:"instructions"`
+	Tools           json.RawMessage          `json:"tools"`
+	MaxOutputTokens *int                     `json:"max_output_tokens"`
 	Text            struct {
 		Format json.RawMessage `json:"format"`
 	} `json:"text"`
@@ -42,20 +42,20 @@ func stateful(field string) error {
 	return infer.Invalidf(field, "%s is not supported: evenpace stores no responses, so send the whole conversation in input", field)
 }
 
-func (body *responsesRequest) parse(x *wire.Exchange) (*infer.Request, error) {
+func (body *responsesRequest) parse(x *httpio.Exchange) (*infer.Request, error) {
 	req, err := body.request(x, "max_output_tokens", cmp.Or(body.MaxOutputTokens, body.MaxTokens))
 	switch {
 	case err != nil:
 		return nil, err
 	case body.Previous != "":
 		return nil, stateful("previous_response_id")
-	case !wire.Absent(body.Conversation):
+	case !httpio.Absent(body.Conversation):
 		return nil, stateful("conversation")
 	case body.Background:
 		return nil, stateful("background")
 	case body.Input.Text == nil && len(body.Input.List) == 0:
 		return nil, x.Missing("input")
-	case !wire.Absent(body.Prompt):
+	case !httpio.Absent(body.Prompt):
 		return nil, infer.Invalidf("prompt", "prompt is not supported: evenpace stores no prompts, so send its text in instructions or input")
 	}
 	var tools []responsesTool
@@ -63,7 +63,7 @@ func (body *responsesRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 		Type   string          `json:"type"`
 		Schema json.RawMessage `json:"schema"`
 	}
-	if err := cmp.Or(wire.Decode("tools", orElse(body.Tools, "[]"), &tools), wire.Decode("text.format", orElse(body.Text.Format, "{}"), &format)); err != nil {
+	if err := cmp.Or(httpio.Decode("tools", orElse(body.Tools, "[]"), &tools), httpio.Decode("text.format", orElse(body.Text.Format, "{}"), &format)); err != nil {
 		return nil, err
 	}
 	body.offered = map[string]offeredTool{}
@@ -74,7 +74,7 @@ func (body *responsesRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 		return nil, err
 	}
 	if len(req.Tools) == 0 && len(tools) > 0 {
-		wire.NoteAbsentTool(req, tools[0].Type)
+		httpio.NoteAbsentTool(req, tools[0].Type)
 	}
 	if req.Format, err = parseFormat("text.format", format.Type, "text.format.schema", format.Schema); err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (body *responsesRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 	}
 	req.DropTurns = body.Truncation == "auto"
 	req.Logprobs, req.TopLogprobs = body.TopLogprobs > 0 || slices.Contains(body.Include, "message.output_text.logprobs"), body.TopLogprobs
-	err = cmp.Or(wire.Range("top_logprobs", &body.TopLogprobs, 0, 20), body.apply(req), body.Extend(x, req))
+	err = cmp.Or(httpio.Range("top_logprobs", &body.TopLogprobs, 0, 20), body.apply(req), body.Extend(x, req))
 	if body.compacts {
 		req.ToolChoice, req.Format = infer.ToolChoice{Mode: infer.ToolsNone}, nil
 	}
@@ -96,7 +96,7 @@ func (body *responsesRequest) parse(x *wire.Exchange) (*infer.Request, error) {
 }
 
 func orElse(raw json.RawMessage, fallback string) json.RawMessage {
-	if wire.Absent(raw) {
+	if httpio.Absent(raw) {
 		return json.RawMessage(fallback)
 	}
 	return raw

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -39,7 +39,7 @@ type customArguments struct {
 const customSchema = `{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}`
 
 func customCall(input string) json.RawMessage {
-	return json.RawMessage(wire.Encode(customArguments{input}))
+	return json.RawMessage(httpio.Encode(customArguments{input}))
 }
 
 // offer adds tools to a request, with namespaces flattened. Hosted tools such
@@ -50,7 +50,7 @@ func (body *responsesRequest) offer(req *infer.Request, list, namespace string, 
 		item := functionItem
 		switch {
 		case t.Type == "":
-			return wire.Required(field + ".type")
+			return httpio.Required(field + ".type")
 		case t.Type == "namespace":
 			if err := body.offer(req, field+".tools", t.Name, t.Tools); err != nil {
 				return err
@@ -66,7 +66,7 @@ func (body *responsesRequest) offer(req *infer.Request, list, namespace string, 
 		case t.Type != "function":
 			continue
 		}
-		tool, err := wire.Tool(field, qualify(namespace, t.Name), t.Description, t.Parameters)
+		tool, err := httpio.Tool(field, qualify(namespace, t.Name), t.Description, t.Parameters)
 		if err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func (body *responsesRequest) offer(req *infer.Request, list, namespace string, 
 }
 
 // listTools writes what a tool search found, under the names that the model can call.
-func listTools(to *wire.Content, namespace string, tools []responsesTool) {
+func listTools(to *httpio.Content, namespace string, tools []responsesTool) {
 	for _, t := range tools {
 		to.AddText(qualify(namespace, t.Name) + ": " + t.Description)
 		listTools(to, t.Name, t.Tools)

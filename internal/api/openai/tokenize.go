@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/evenpace/evenpace/internal/api/wire"
+	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
 // tokenize takes llama.cpp's fields (content, add_special) and vLLM's (prompt,
 // messages, add_special_tokens), each with its own server's default.
-func (s *Routes) tokenize(x *wire.Exchange) error {
+func (s *Routes) tokenize(x *httpio.Exchange) error {
 	var body struct {
 		chatRequest
 		Content          *string `json:"content"`
@@ -45,7 +45,7 @@ func (s *Routes) tokenize(x *wire.Exchange) error {
 }
 
 // detokenize answers under llama.cpp's name for the text and under vLLM's.
-func (s *Routes) detokenize(x *wire.Exchange) error {
+func (s *Routes) detokenize(x *httpio.Exchange) error {
 	var body struct {
 		Model  string  `json:"model"`
 		Tokens []int32 `json:"tokens"`
@@ -58,7 +58,7 @@ func (s *Routes) detokenize(x *wire.Exchange) error {
 	case err != nil:
 		return err
 	case body.Tokens == nil:
-		return wire.Required("tokens")
+		return httpio.Required("tokens")
 	case len(body.Tokens) > 0 && slices.Min(body.Tokens) < 0:
 		return infer.Invalidf("tokens", "tokens holds a negative token id")
 	}

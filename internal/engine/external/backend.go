@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/host"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // Backend runs the models that config.yaml hands to other engines.

@@ -1,13 +1,13 @@
 package external
 
 import (
-	"github.com/evenpace/evenpace/internal/engine/wire"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
 // constrain puts a request's constraints in the engine's own words. Engines
 // ignore what they do not know, so one that this engine lacks is refused here.
-func (e *Engine) constrain(body wire.Body, req *infer.Request) error {
+func (e *Engine) constrain(body openaicompat.Body, req *infer.Request) error {
 	if e.maker == ollama {
 		switch {
 		case req.ToolChoice.Mode == infer.ToolsRequired:
@@ -28,23 +28,23 @@ func (e *Engine) constrain(body wire.Body, req *infer.Request) error {
 	case req.Completion == nil: // every engine takes a chat's response_format
 		return nil
 	case e.maker == llamaCpp:
-		body["json_schema"] = wire.Schema(req.Format)
+		body["json_schema"] = openaicompat.Schema(req.Format)
 	case e.maker == vLLM || e.maker == sgLang:
-		body["response_format"] = wire.Body{"type": "json_schema", "json_schema": wire.Body{"name": "answer", "schema": wire.Schema(req.Format)}}
+		body["response_format"] = openaicompat.Body{"type": "json_schema", "json_schema": openaicompat.Body{"name": "answer", "schema": openaicompat.Schema(req.Format)}}
 	default:
 		return infer.Errorf(infer.Unsupported, "this model's engine keeps to a JSON format only in a chat")
 	}
 	return nil
 }
 
-func (e *Engine) setGrammar(body wire.Body, grammar string) error {
+func (e *Engine) setGrammar(body openaicompat.Body, grammar string) error {
 	delete(body, "response_format")
 	delete(body, "grammar")
 	switch e.maker {
 	case llamaCpp:
 		body["grammar"] = grammar
 	case vLLM:
-		body["structured_outputs"] = wire.Body{"grammar": grammar}
+		body["structured_outputs"] = openaicompat.Body{"grammar": grammar}
 	case sgLang:
 		body["ebnf"] = grammar
 	default:

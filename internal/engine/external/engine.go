@@ -12,14 +12,14 @@ import (
 	"syscall"
 
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/engine/wire"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
+	"github.com/evenpace/evenpace/internal/engine/process"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/process"
 )
 
 // Engine is an engine.Engine that schedules its own requests.
 type Engine struct {
-	client  wire.Client
+	client  openaicompat.Client
 	maker   maker
 	model   string // the engine's name for it
 	info    engine.Info
@@ -32,21 +32,21 @@ func (e *Engine) Info() engine.Info { return e.info }
 
 // Embed returns a vector for each input.
 func (e *Engine) Embed(ctx context.Context, inputs []infer.Completion) ([][]float32, int, error) {
-	vectors, tokens, err := e.client.Embed(ctx, wire.Body{"model": e.model}, inputs)
+	vectors, tokens, err := e.client.Embed(ctx, openaicompat.Body{"model": e.model}, inputs)
 	return vectors, tokens, e.explain(err, "embed")
 }
 
 // Rerank returns a score for each document.
 func (e *Engine) Rerank(ctx context.Context, query string, documents []string) ([]float64, int, error) {
-	scores, tokens, err := e.client.Rerank(ctx, wire.Body{"model": e.model}, query, documents)
+	scores, tokens, err := e.client.Rerank(ctx, openaicompat.Body{"model": e.model}, query, documents)
 	return scores, tokens, e.explain(err, "rerank")
 }
 
 // Tokenize works on engines that have /tokenize, and is Unsupported on others.
 func (e *Engine) Tokenize(ctx context.Context, text string, addSpecial bool) ([]int32, error) {
-	body := wire.Body{"model": e.model, "prompt": text, "add_special_tokens": addSpecial}
+	body := openaicompat.Body{"model": e.model, "prompt": text, "add_special_tokens": addSpecial}
 	if e.maker == llamaCpp {
-		body = wire.Body{"model": e.model, "content": text, "add_special": addSpecial}
+		body = openaicompat.Body{"model": e.model, "content": text, "add_special": addSpecial}
 	}
 	var reply struct {
 		Tokens []int32 `json:"tokens"`
@@ -62,7 +62,7 @@ func (e *Engine) Detokenize(ctx context.Context, tokens []int32) (string, error)
 		Content string `json:"content"` // llama-server
 		Text    string `json:"text"`    // SGLang
 	}
-	err := e.client.Post(ctx, "/detokenize", wire.Body{"model": e.model, "tokens": append([]int32{}, tokens...)}, &reply)
+	err := e.client.Post(ctx, "/detokenize", openaicompat.Body{"model": e.model, "tokens": append([]int32{}, tokens...)}, &reply)
 	return reply.Prompt + reply.Content + reply.Text, e.explain(err, "detokenize")
 }
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 // The tests through the whole server are in another package, since it imports this one.

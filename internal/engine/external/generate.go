@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/engine/wire"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -32,9 +32,9 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 	return outcome, err
 }
 
-func (e *Engine) request(job engine.Job) (path string, body wire.Body, err error) {
+func (e *Engine) request(job engine.Job) (path string, body openaicompat.Body, err error) {
 	if job.Request.Completion == nil {
-		path, body = "/v1/chat/completions", wire.Chat(job)
+		path, body = "/v1/chat/completions", openaicompat.Chat(job)
 	} else {
 		path = "/v1/completions"
 		if body, err = e.completion(job); err != nil {
@@ -51,14 +51,14 @@ func (e *Engine) request(job engine.Job) (path string, body wire.Body, err error
 	options := job.Request.Options
 	switch e.maker {
 	case vLLM, sgLang:
-		wire.Set(body, "repetition_penalty", options.RepeatPenalty)
+		openaicompat.Set(body, "repetition_penalty", options.RepeatPenalty)
 		if options.TopK != nil && *options.TopK <= 0 {
 			body["top_k"] = -1 // their word for no limit
 		}
 	case llamaCpp:
-		wire.Set(body, "repeat_penalty", options.RepeatPenalty)
-		wire.Set(body, "repeat_last_n", options.RepeatLastN)
-		wire.Set(body, "typical_p", options.TypicalP)
+		openaicompat.Set(body, "repeat_penalty", options.RepeatPenalty)
+		openaicompat.Set(body, "repeat_last_n", options.RepeatLastN)
+		openaicompat.Set(body, "typical_p", options.TypicalP)
 		// Signs of life while a long prompt is read, and counts as they change.
 		body["return_progress"], body["timings_per_token"] = true, true
 	case ollama:
@@ -69,7 +69,7 @@ func (e *Engine) request(job engine.Job) (path string, body wire.Body, err error
 	return path, body, nil
 }
 
-func (e *Engine) completion(job engine.Job) (wire.Body, error) {
+func (e *Engine) completion(job engine.Job) (openaicompat.Body, error) {
 	req := job.Request
 	switch {
 	case len(job.Images) > 0:
@@ -77,7 +77,7 @@ func (e *Engine) completion(job engine.Job) (wire.Body, error) {
 	case req.Logprobs && e.maker != llamaCpp:
 		return nil, infer.Errorf(infer.Unsupported, "this model gives log-probabilities only in a chat")
 	}
-	body := wire.Sampling(job)
+	body := openaicompat.Sampling(job)
 	if body["prompt"] = req.Completion.Text; req.Completion.Tokens != nil {
 		body["prompt"] = req.Completion.Tokens
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/engine/wire"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
 )
 
 // maker is the program behind an engine, where it has ways of its own. Any
@@ -86,9 +86,9 @@ func (e *Engine) identify(ctx context.Context, model servedModel) error {
 // loadOllama has the model loaded now. Left to the first request, the load
 // would look like a stall, and its memory would not be counted.
 func (e *Engine) loadOllama(ctx context.Context) error {
-	err := e.client.Post(ctx, "/api/generate", wire.Body{"model": e.model, "stream": false}, nil)
+	err := e.client.Post(ctx, "/api/generate", openaicompat.Body{"model": e.model, "stream": false}, nil)
 	if statusOf(err) == http.StatusBadRequest { // a model that only embeds
-		err = e.client.Post(ctx, "/api/embed", wire.Body{"model": e.model}, nil)
+		err = e.client.Post(ctx, "/api/embed", openaicompat.Body{"model": e.model}, nil)
 	}
 	if errors.Is(err, engine.ErrLost) || statusOf(err) >= http.StatusInternalServerError {
 		return fmt.Errorf("the engine could not load %s: %w", e.model, err)

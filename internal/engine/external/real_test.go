@@ -18,8 +18,8 @@ import (
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/host"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/testengine"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 func start(t *testing.T, name string, m config.ExternalModel) engine.Engine {

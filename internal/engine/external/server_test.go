@@ -12,7 +12,7 @@ import (
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine/external"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/testserver"
+	"github.com/evenpace/evenpace/internal/testkit/testserver"
 )
 
 // behind starts a whole server whose model "big" is on another engine.

@@ -19,8 +19,8 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/engine/wire"
-	"github.com/evenpace/evenpace/internal/process"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
+	"github.com/evenpace/evenpace/internal/engine/process"
 )
 
 const (
@@ -36,7 +36,7 @@ const (
 // engine is ready. ctx bounds only that. output gets what a command prints.
 // The engine is also an engine.Sleeper where it can sleep.
 func Start(ctx context.Context, name string, m config.ExternalModel, output io.Writer) (engine.Engine, error) {
-	e := &Engine{client: wire.Client{HTTP: newHTTPClient(), Key: m.APIKey}}
+	e := &Engine{client: openaicompat.Client{HTTP: newHTTPClient(), Key: m.APIKey}}
 	if m.URL != "" {
 		// People copy the base URL that OpenAI's clients take, which ends in /v1.
 		e.client.URL = strings.TrimSuffix(strings.TrimRight(m.URL, "/"), "/v1")
@@ -167,7 +167,7 @@ func rootCause(err error) string {
 
 // statusOf is the HTTP status of a refusal, and zero for any other error.
 func statusOf(err error) int {
-	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*openaicompat.Refusal](err); ok {
 		return refusal.Status
 	}
 	return 0

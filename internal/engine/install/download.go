@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/download"
+	"github.com/evenpace/evenpace/internal/host/download"
 )
 
 // lookUpTimeout keeps a network that drops requests to GitHub from holding up

@@ -10,7 +10,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/evenpace/evenpace/internal/download"
+	"github.com/evenpace/evenpace/internal/host/download"
 )
 
 type installer struct {

@@ -24,7 +24,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine/install"
-	"github.com/evenpace/evenpace/internal/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
 )
 
 // wrapper is a script that runs the real engine, but lists the given devices.

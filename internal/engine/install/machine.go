@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/evenpace/evenpace/internal/process"
+	"github.com/evenpace/evenpace/internal/engine/process"
 )
 
 // The makers of GPUs, as warnings name them.

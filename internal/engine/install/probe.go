@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/process"
+	"github.com/evenpace/evenpace/internal/engine/process"
 )
 
 const (

@@ -6,11 +6,11 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/install"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // Backend runs models on llama-server. It finds a build once, or installs one.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/install"
-	"github.com/evenpace/evenpace/internal/engine/wire"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -40,7 +40,7 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 	if hasGrammar && !e.checksGrammars {
 		return engine.Outcome{}, infer.Invalidf("grammar", "this build of llama-server may ignore a grammar; run `evenpace engine install` for a newer one")
 	}
-	path, body := "/v1/chat/completions", wire.Body(nil)
+	path, body := "/v1/chat/completions", openaicompat.Body(nil)
 	if req.Completion != nil {
 		path, body = e.completion(job)
 	} else {
@@ -48,8 +48,8 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 		// Only the verbose form names the stop word.
 		body["verbose"] = len(req.Options.Stop) > 0
 	}
-	wire.Set(body, "typical_p", req.Options.TypicalP)
-	wire.Set(body, "repeat_penalty", req.Options.RepeatPenalty)
+	openaicompat.Set(body, "typical_p", req.Options.TypicalP)
+	openaicompat.Set(body, "repeat_penalty", req.Options.RepeatPenalty)
 	if last := req.Options.RepeatLastN; last != nil {
 		if body["repeat_last_n"] = *last; *last < 0 || *last > e.info.Window {
 			body["repeat_last_n"] = e.info.Window
@@ -66,7 +66,7 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 		sent.add(step.Event)
 		emit(step)
 	})
-	switch refused := wire.AsRefusal(err); {
+	switch refused := openaicompat.AsRefusal(err); {
 	case refused == nil:
 	case rejectedAnswer.MatchString(refused.Reason):
 		return e.unparsed(ctx, job, &sent, outcome, emit)
@@ -84,7 +84,7 @@ func echoesLineBreak(req *infer.Request) bool {
 	return req.Completion == nil && !continues && req.Think.Enabled != nil && !*req.Think.Enabled
 }
 
-func (e *Engine) stream(ctx context.Context, path string, slot int, body wire.Body, emit func(engine.Progress)) (engine.Outcome, error) {
+func (e *Engine) stream(ctx context.Context, path string, slot int, body openaicompat.Body, emit func(engine.Progress)) (engine.Outcome, error) {
 	body["id_slot"], body["response_fields"] = slot, endingFields
 	for _, key := range []string{"stream", "cache_prompt", "timings_per_token", "return_progress"} {
 		body[key] = true
@@ -92,22 +92,22 @@ func (e *Engine) stream(ctx context.Context, path string, slot int, body wire.Bo
 	return e.client.Stream(ctx, path, body, emit)
 }
 
-func chat(job engine.Job) wire.Body {
-	body := wire.Chat(job)
+func chat(job engine.Job) openaicompat.Body {
+	body := openaicompat.Chat(job)
 	if format := job.Request.Format; format != nil && format.Grammar != "" {
 		body["grammar"] = format.Grammar
 	}
 	return body
 }
 
-func (e *Engine) completion(job engine.Job) (string, wire.Body) {
-	req, body := job.Request, wire.Sampling(job)
+func (e *Engine) completion(job engine.Job) (string, openaicompat.Body) {
+	req, body := job.Request, openaicompat.Sampling(job)
 	switch {
 	case req.Format == nil:
 	case req.Format.Grammar != "":
 		body["grammar"] = req.Format.Grammar
 	default:
-		body["json_schema"] = wire.Schema(req.Format)
+		body["json_schema"] = openaicompat.Schema(req.Format)
 	}
 	if req.Logprobs {
 		body["n_probs"] = max(req.TopLogprobs, 1)
@@ -124,8 +124,8 @@ func (e *Engine) completion(job engine.Job) (string, wire.Body) {
 		for _, image := range job.Images {
 			images = append(images, image.Data)
 		}
-		text := strings.Join(wire.SplitAtImages(prompt.Text, job.Images), e.mediaMarker)
-		body["prompt"] = wire.Body{"prompt_string": text, "multimodal_data": images}
+		text := strings.Join(openaicompat.SplitAtImages(prompt.Text, job.Images), e.mediaMarker)
+		body["prompt"] = openaicompat.Body{"prompt_string": text, "multimodal_data": images}
 	default:
 		body["prompt"] = prompt.Tokens
 	}
@@ -137,7 +137,7 @@ func (e *Engine) Tokenize(ctx context.Context, text string, addSpecial bool) ([]
 	var reply struct {
 		Tokens []int32 `json:"tokens"`
 	}
-	err := e.client.Post(ctx, "/tokenize", wire.Body{"content": e.normal.text(text), "add_special": addSpecial, "parse_special": true}, &reply)
+	err := e.client.Post(ctx, "/tokenize", openaicompat.Body{"content": e.normal.text(text), "add_special": addSpecial, "parse_special": true}, &reply)
 	return reply.Tokens, err
 }
 
@@ -149,16 +149,16 @@ func (e *Engine) Detokenize(ctx context.Context, tokens []int32) (string, error)
 	var reply struct {
 		Content string `json:"content"`
 	}
-	err := e.client.Post(ctx, "/detokenize", wire.Body{"tokens": tokens}, &reply)
+	err := e.client.Post(ctx, "/detokenize", openaicompat.Body{"tokens": tokens}, &reply)
 	return reply.Content, err
 }
 
 // Embed returns vectors that are not normalized.
 func (e *Engine) Embed(ctx context.Context, inputs []infer.Completion) ([][]float32, int, error) {
-	return e.client.Embed(ctx, wire.Body{"embd_normalize": -1}, e.normal.inputs(inputs))
+	return e.client.Embed(ctx, openaicompat.Body{"embd_normalize": -1}, e.normal.inputs(inputs))
 }
 
 // Rerank returns a score for each document.
 func (e *Engine) Rerank(ctx context.Context, query string, documents []string) ([]float64, int, error) {
-	return e.client.Rerank(ctx, wire.Body{}, e.normal.text(query), e.normal.texts(documents))
+	return e.client.Rerank(ctx, openaicompat.Body{}, e.normal.text(query), e.normal.texts(documents))
 }

@@ -18,16 +18,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/chattemplate"
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/engine/wire"
-	"github.com/evenpace/evenpace/internal/process"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
+	"github.com/evenpace/evenpace/internal/engine/process"
+	"github.com/evenpace/evenpace/internal/models/chattemplate"
 )
 
 // Engine is a running llama-server: an engine.Engine and an engine.Slotted.
 type Engine struct {
 	child  *process.Process
-	client wire.Client
+	client openaicompat.Client
 	log    *log
 	info   engine.Info
 	socket string
@@ -129,7 +129,7 @@ func (e *Engine) connect(slots int) ([]string, error) {
 		IdleConnTimeout:     4 * time.Second, // the engine hangs up after five
 		DisableCompression:  true,
 	}
-	e.client = wire.Client{HTTP: &http.Client{Transport: transport}, URL: "http://engine", Key: rand.Text()}
+	e.client = openaicompat.Client{HTTP: &http.Client{Transport: transport}, URL: "http://engine", Key: rand.Text()}
 	if dir, err := os.MkdirTemp("", "evenpace-"); err == nil {
 		e.socket = filepath.Join(dir, "engine.sock")
 	}
@@ -176,7 +176,7 @@ func (e *Engine) describe(ctx context.Context, launch Launch) error {
 		return err
 	}
 	e.mediaMarker, e.erasures = props.MediaMarker, make([]atomic.Int32, launch.Slots)
-	e.canErase = e.client.Post(ctx, "/slots/0?action=erase", wire.Body{}, nil) == nil
+	e.canErase = e.client.Post(ctx, "/slots/0?action=erase", openaicompat.Body{}, nil) == nil
 
 	e.info = engine.Info{
 		PID: e.child.PID(), Window: launch.Window, KVTokens: launch.KVTokens, Slots: launch.Slots,

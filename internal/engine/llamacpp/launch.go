@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/install"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // checkpoints is how many copies of its sliding-window or recurrent state each

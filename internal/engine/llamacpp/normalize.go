@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/engine/wire"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 // normalizer does to text what a model's original tokenizer does first, and the
@@ -105,7 +105,7 @@ func (n normalizer) tool(t infer.Tool) infer.Tool {
 
 // aroundImages keeps each image between the same words, as the text's length changes.
 func (n normalizer) aroundImages(text string, images []infer.Image) (string, []infer.Image) {
-	pieces := n.texts(wire.SplitAtImages(text, images))
+	pieces := n.texts(openaicompat.SplitAtImages(text, images))
 	images = slices.Clone(images)
 	at := 0
 	for i := range images {

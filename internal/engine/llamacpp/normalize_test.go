@@ -13,20 +13,20 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"gonum.org/v1/gonum/floats"
 
-	"github.com/evenpace/evenpace/internal/catalog"
-	"github.com/evenpace/evenpace/internal/convert"
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/gguf"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/testengine"
-	"github.com/evenpace/evenpace/internal/testhub"
-	"github.com/evenpace/evenpace/internal/testmodel"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/models/convert"
+	"github.com/evenpace/evenpace/internal/models/gguf"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testhub"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
 const (
 	composed   = "caf\u00e9 \ud55c\uae00"
 	decomposed = "cafe\u0301 \u1112\u1161\u11ab\u1100\u1173\u11af"
-	references = "../../convert/testdata"
+	references = "../../models/convert/testdata"
 )
 
 func succeed(t *testing.T, err error) {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/engine/wire"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
 )
 
 // Prefill makes a slot hold exactly tokens. The engine samples one more, and does
@@ -13,7 +13,7 @@ import (
 func (e *Engine) Prefill(ctx context.Context, slot int, tokens []int32, progress func()) (engine.Outcome, error) {
 	// The engine fails a call whose text is not valid UTF-8, as after a slice
 	// that ends inside a character. So the token is forced to be a letter.
-	body := wire.Body{"prompt": tokens, "n_predict": 0, "temperature": 0, "logit_bias": [][]any{{"a", 1000}}}
+	body := openaicompat.Body{"prompt": tokens, "n_predict": 0, "temperature": 0, "logit_bias": [][]any{{"a", 1000}}}
 	return e.stream(ctx, "/completion", slot, body, func(engine.Progress) { progress() })
 }
 
@@ -51,7 +51,7 @@ func (e *Engine) act(ctx context.Context, slot int, action, file string) (int, e
 		Restored int  `json:"n_restored"`
 		Written  *int `json:"n_written"`
 	}
-	err := e.client.Post(ctx, fmt.Sprintf("/slots/%d?action=%s", slot, action), wire.Body{"filename": file}, &reply)
+	err := e.client.Post(ctx, fmt.Sprintf("/slots/%d?action=%s", slot, action), openaicompat.Body{"filename": file}, &reply)
 	// A write that failed, as on a full disk, is still answered with 200.
 	if err == nil && reply.Written != nil && *reply.Written == 0 {
 		return 0, fmt.Errorf("the engine could not write %s", file)

@@ -7,10 +7,10 @@ import (
 	"regexp"
 	"sync/atomic"
 
-	"github.com/evenpace/evenpace/internal/chattemplate"
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/engine/wire"
+	"github.com/evenpace/evenpace/internal/engine/openaicompat"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/chattemplate"
 )
 
 // standInTemplate lets the engine start. No prompt is made with it.
@@ -52,7 +52,7 @@ func (e *Engine) Render(ctx context.Context, req *infer.Request) (string, error)
 	}
 	err := e.client.Post(ctx, "/apply-template", chat(engine.Job{Request: req}), &reply)
 	// Only the request can be at fault here, though the engine answers 500.
-	if refused := wire.AsRefusal(err); refused != nil {
+	if refused := openaicompat.AsRefusal(err); refused != nil {
 		return "", infer.Errorf(infer.Invalid, "the engine cannot make a prompt of these messages, tools and format: %s", refused.Reason)
 	}
 	return reply.Prompt, err

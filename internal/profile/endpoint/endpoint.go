@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 const (

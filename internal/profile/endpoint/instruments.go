@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	prometheus "github.com/prometheus/common/model"
 
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 // CountTokens asks the server's tokenizer how long a chat's prompt is, with

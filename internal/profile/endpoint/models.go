@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 type listedModel struct {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/evenpace/evenpace/internal/observe/timing"
 	"github.com/evenpace/evenpace/internal/profile/results"
-	"github.com/evenpace/evenpace/internal/timing"
 )
 
 // Outcome is how a run ended.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/profile/report"
 	"github.com/evenpace/evenpace/internal/profile/results"
+	"github.com/evenpace/evenpace/internal/testkit"
 )
 
 func mustReport(t *testing.T, events ...results.Event) report.Report {
@@ -40,7 +41,7 @@ func shorts(firstTokens ...float64) (events []results.Event) {
 }
 
 func TestARealRunOnVLLM(t *testing.T) {
-	file, err := results.ReadFile("../../../../shared/logs/profile-suite.jsonl")
+	file, err := results.ReadFile(testkit.SharedPath("logs/profile-suite.jsonl"))
 	if errors.Is(err, fs.ErrNotExist) {
 		t.Skip("../shared/logs is absent")
 	} else if err != nil {

@@ -6,8 +6,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/evenpace/evenpace/internal/pace"
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/pace"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 // Unit is what a figure is counted in.

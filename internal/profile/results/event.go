@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 // Version is the newest format that this package reads, and the one it writes.

@@ -3,7 +3,7 @@ package results
 import (
 	"time"
 
-	"github.com/evenpace/evenpace/internal/timing"
+	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
 // History gives a record for each finished request, in the file's order.

@@ -12,8 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/evenpace/evenpace/internal/observe/timing"
 	"github.com/evenpace/evenpace/internal/profile/results"
-	"github.com/evenpace/evenpace/internal/timing"
 )
 
 func sample(t testing.TB) string {

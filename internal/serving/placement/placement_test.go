@@ -11,9 +11,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/evenpace/evenpace/internal/catalog"
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 func TestMain(m *testing.M) {

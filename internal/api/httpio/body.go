@@ -1,0 +1,202 @@
+package httpio
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/evenpace/evenpace/internal/infer"
+)
+
+// The limits on a request's body.
+const (
+	MaxBody    = 64 << 20 // bytes of JSON, after decompression
+	MaxNesting = 128
+	MaxValues  = 2_000_000
+	// BodyTimeout is how long a client may take over each bodyStep of a body.
+	BodyTimeout = 30 * time.Second
+	bodyStep    = 16 << 10
+	// copies is how many times its size a body is held on its way to the engine:
+	// as it came, decoded, joined into messages, rendered and encoded again.
+	copies = 6
+)
+
+// Pace returns the request with a deadline on its body that moves on while
+// data keeps coming: a model may take an hour to upload, but a trickle holds no
+// connection open.
+func Pace(w http.ResponseWriter, r *http.Request) *http.Request {
+	if r.ContentLength == 0 {
+		return r
+	}
+	body := &pacedBody{ReadCloser: r.Body, control: http.NewResponseController(w)}
+	body.extend()
+	paced := *r // the server goes on using its own
+	paced.Body = body
+	return &paced
+}
+
+type pacedBody struct {
+	io.ReadCloser
+	control *http.ResponseController
+	due     int // bytes still to come before the deadline moves
+}
+
+func (b *pacedBody) extend() {
+	b.due = bodyStep
+	_ = b.control.SetReadDeadline(time.Now().Add(BodyTimeout)) // not every writer has deadlines
+}
+
+func (b *pacedBody) Read(p []byte) (int, error) {
+	if b.due <= 0 {
+		b.extend()
+	}
+	n, err := b.ReadCloser.Read(p)
+	b.due -= n
+	switch {
+	case errors.Is(err, io.EOF):
+		// From here the server reads only to notice a client that leaves, and
+		// a deadline would cancel a long answer.
+		b.due = bodyStep
+		_ = b.control.SetReadDeadline(time.Time{})
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = Refuse(http.StatusRequestTimeout, "the request body came too slowly: under %d KiB in %s", bodyStep>>10, BodyTimeout)
+	}
+	return n, err
+}
+
+// Read decodes the request's JSON into target, whatever its Content-Type says.
+func (x *Exchange) Read(target any) error {
+	memory := x.Context().Value(shareKey{}).(*share)
+	data, err := x.receive(memory)
+	if err != nil {
+		return err
+	}
+	if data, err = decompress(memory, data, x.Header.Get("Content-Encoding")); err != nil {
+		return err
+	}
+	size := int64(len(data))
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	if len(data) == 0 {
+		return infer.Invalidf("", "missing request body")
+	}
+	shape, err := scan(data)
+	if err != nil {
+		return err
+	}
+	if err := memory.resize(copies*size + shape.overhead()); err != nil {
+		return err
+	}
+	x.fields = shape.fields
+	return Decode("", data, target)
+}
+
+// receive reads the body as it was sent.
+func (x *Exchange) receive(memory *share) ([]byte, error) {
+	if x.ContentLength > MaxBody {
+		return nil, tooLarge()
+	}
+	interrupt := func() { _ = http.NewResponseController(x.w).SetReadDeadline(time.Now()) } // not every writer has deadlines
+	data, err := memory.uploading(interrupt, func() ([]byte, error) {
+		if err := memory.check(copies * x.ContentLength); err != nil {
+			return nil, err
+		}
+		return readAll(x.Body, func(size int64) error { return memory.resize(copies * size) })
+	})
+	switch {
+	case errors.Is(err, errEvicted):
+		return nil, errOverBudget
+	case errors.Is(err, errOverBudget):
+		// Many clients read no answer until they have sent everything.
+		_, _ = io.CopyN(io.Discard, x.Body, MaxBody)
+	}
+	return data, err
+}
+
+func tooLarge() error {
+	return Refuse(http.StatusRequestEntityTooLarge, "the request body is over the limit of %d MiB", MaxBody>>20)
+}
+
+// meter reports how much has been read, and stops at an error in return.
+type meter struct {
+	io.Reader
+	size   int64
+	charge func(size int64) error
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	m.size += int64(n)
+	if m.size > MaxBody {
+		return 0, tooLarge()
+	}
+	if refusal := m.charge(m.size); refusal != nil {
+		return 0, refusal
+	}
+	return n, err
+}
+
+func readAll(r io.Reader, charge func(size int64) error) ([]byte, error) {
+	data, err := io.ReadAll(&meter{Reader: r, charge: charge})
+	if _, known := errors.AsType[*Failure](err); known {
+		return nil, err
+	}
+	switch {
+	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		return nil, tooLarge()
+	case err != nil:
+		return nil, infer.Invalidf("", "cannot read the request body: %v", err)
+	}
+	return data, nil
+}
+
+func decompress(memory *share, data []byte, encoding string) ([]byte, error) {
+	var plain io.ReadCloser
+	var err error
+	working := int64(len(data)) // what decompressing takes besides its output
+	switch strings.ToLower(encoding) {
+	case "", "identity":
+		return data, nil
+	case "gzip", "x-gzip":
+		plain, err = gzip.NewReader(bytes.NewReader(data))
+	case "deflate":
+		plain, err = zlib.NewReader(bytes.NewReader(data))
+	case "zstd":
+		window := zstdWindow(data)
+		working += int64(window)
+		var decoder *zstd.Decoder
+		decoder, err = zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(window))
+		if err == nil {
+			plain = decoder.IOReadCloser()
+		}
+	default:
+		return nil, Refuse(http.StatusUnsupportedMediaType, "Content-Encoding %q is not supported: use gzip, deflate, zstd or none", encoding)
+	}
+	if err != nil {
+		return nil, infer.Invalidf("", "the request body is not valid %s: %v", encoding, err)
+	}
+	defer plain.Close()
+	if err := memory.resize(working); err != nil {
+		return nil, err
+	}
+	// The output is held twice while its pieces are joined.
+	return readAll(plain, func(size int64) error { return memory.resize(max(working+2*size, copies*size)) })
+}
+
+// zstdWindow is the memory that a decoder may set aside before it gives a byte.
+func zstdWindow(data []byte) uint64 {
+	const usual = 8 << 20 // the most that the format asks every decoder to support
+	var header zstd.Header
+	_ = header.Decode(data) // the decoder reports a bad one
+	if header.SingleSegment {
+		header.WindowSize = header.FrameContentSize
+	}
+	return min(max(header.WindowSize, usual), MaxBody)
+}

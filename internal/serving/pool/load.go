@@ -1,0 +1,168 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/evenpace/evenpace/internal/engine"
+	"github.com/evenpace/evenpace/internal/host"
+	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/serving/placement"
+	"github.com/evenpace/evenpace/internal/serving/runner"
+	"github.com/evenpace/evenpace/internal/serving/sched"
+)
+
+// reachTimeout is how long an unmanaged engine gets to answer: it should be up already.
+const reachTimeout = 10 * time.Second
+
+// beginLoadLocked makes a model resident. The load is the pool's, so it
+// finishes even if everyone who asked for it leaves.
+func (p *Pool) beginLoadLocked(e *entry, plan placement.Plan, placed placement.Devices) {
+	state := infer.Loading
+	if e.status.State == infer.Standby {
+		state = infer.Resuming
+	}
+	e.become(state, e.loadReason())
+	e.residency = residency{plan: plan, placed: placed, ended: make(chan struct{})}
+	e.reload = false
+	e.status.Error = ""
+
+	spec := engine.Spec{Shape: plan.Shape, Threads: cmp.Or(e.threads, p.Settings.Threads), GPUs: placed.GPUs(), Partial: plan.Partial}
+	name, launcher, asleep := e.status.Name, e.launcher, e.asleep
+	e.asleep = nil
+	p.background.Go(func() {
+		began := time.Now()
+		started, err := p.startEngine(name, launcher, spec, asleep)
+		p.update(func() { p.endLoadLocked(e, started, err, time.Since(began)) })
+	})
+}
+
+// startEngine wakes an engine or starts one. Its deadline moves whenever it prints something.
+func (p *Pool) startEngine(name string, launcher engine.Launcher, spec engine.Spec, asleep engine.Engine) (engine.Engine, error) {
+	timeout := p.Settings.LoadTimeout
+	if launcher.Needs().Unmanaged {
+		timeout = reachTimeout
+	} else if timeout <= 0 {
+		timeout = 1 << 62
+	}
+	ctx, cancel := context.WithCancelCause(p.open)
+	defer cancel(nil)
+	deadline := time.AfterFunc(timeout, func() {
+		cancel(fmt.Errorf("the engine showed no progress for %v; if it is only slow, raise EVENPACE_LOAD_TIMEOUT", timeout))
+	})
+	defer deadline.Stop()
+
+	if asleep != nil {
+		if asleep.(engine.Sleeper).Wake(ctx) == nil {
+			return asleep, nil
+		}
+		asleep.Stop()
+	}
+	if spec.Threads == 0 {
+		spec.Threads = host.Threads()
+	}
+	spec.Output = writerFunc(func(text []byte) {
+		if ctx.Err() == nil {
+			deadline.Reset(timeout)
+		}
+		if p.Settings.Debug {
+			for line := range strings.Lines(string(text)) {
+				p.Log.Debug(strings.TrimRight(line, "\r\n"), "engine", name)
+			}
+		}
+	})
+	return launcher.Start(ctx, spec)
+}
+
+type writerFunc func([]byte)
+
+func (write writerFunc) Write(text []byte) (int, error) {
+	write(text)
+	return len(text), nil
+}
+
+func (p *Pool) endLoadLocked(e *entry, started engine.Engine, err error, took time.Duration) {
+	event := timing.Event{Kind: timing.Loaded, Model: e.status.Name, At: time.Now(), Duration: took, Reason: e.loadReason()}
+	for _, w := range e.waiting {
+		w.load = took
+		w.loadReason = event.Reason
+	}
+	if err != nil {
+		event.Kind = timing.LoadFailed
+		event.Detail = err.Error()
+		p.Sink.Event(event)
+		p.failLoadLocked(e, err)
+		return
+	}
+	info := started.Info()
+	event.Layers, event.GPULayers = info.Layers, info.GPULayers
+	event.Window = info.Window
+	event.Threads = info.Threads
+	needs := e.launcher.Needs()
+	event.GPUExpected = len(needs.GPUs) > 0 && !needs.SelfSized
+	p.Sink.Event(event)
+
+	e.engine = started
+	e.loadTime = took
+	e.lastUsed = event.At
+	e.status.Starts++
+	p.accountLocked(e, info.Measured)
+	p.openRunnerLocked(e)
+}
+
+func (p *Pool) failLoadLocked(e *entry, cause error) {
+	// Requests stay in the queue for a smaller window, or to be told that the server is stopping.
+	keepWaiting := p.open.Err() != nil || p.shrinkLocked(e)
+	e.status.Error = cause.Error()
+	e.endResidency(infer.Failed, e.loadReason())
+	if keepWaiting {
+		return
+	}
+	e.refuse(func(asked catalog.Model) error {
+		err := infer.Errorf(infer.Internal, "cannot load %s: %v", asked.Name, cause)
+		if e.unmanaged() { // whoever runs it may bring it back
+			err.Kind = infer.Interrupted
+			err.RetryAfter = 5 * time.Second
+		}
+		return err
+	})
+}
+
+// accountLocked has an engine that was measured count for what it really takes.
+func (p *Pool) accountLocked(e *entry, measured engine.Memory) {
+	if measured == (engine.Memory{}) {
+		return
+	}
+	e.measured = measured
+	capacity := p.capacityLocked()
+	if plan, err := p.planLocked(e, capacity); err == nil && plan.Memory != e.plan.Memory {
+		e.plan = plan
+		e.placed = placement.Place(plan.Memory, capacity)
+	}
+}
+
+func (p *Pool) openRunnerLocked(e *entry) {
+	if setup := e.engine.Info().Setup; e.saved.setup != setup {
+		e.saved.setup = setup
+		e.saved.history.Speeds = sched.Speeds{}
+	}
+	opened := runner.Open(runner.Config{
+		Engine: e.engine, Model: e.model, MaxWindow: e.plan.MaxWindow,
+		Cache: p.Cache, History: &e.saved.history, Log: p.Log,
+	})
+	e.runner = opened
+	e.become(infer.Ready, e.loadReason())
+	// Even if it must leave again: those who waited for this load get their turn.
+	if p.open.Err() == nil {
+		e.grant()
+	}
+	p.background.Go(func() {
+		<-opened.Lost()
+		p.reconcile()
+	})
+}

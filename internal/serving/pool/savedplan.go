@@ -1,0 +1,52 @@
+package pool
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/evenpace/evenpace/internal/atomicfile"
+	"github.com/evenpace/evenpace/internal/serving/runner"
+	"github.com/evenpace/evenpace/internal/serving/sched"
+)
+
+const planVersion = 1
+
+// savedPlan is what is remembered of a model's weights through standby, and
+// across restarts of the server. All of it can be learned again.
+type savedPlan struct {
+	files   string // catalog.Model.FilesDigest
+	window  int    // the largest that a prompt has needed
+	setup   string // which the speeds belong to
+	history runner.History
+	newer   bool // a later release wrote the file, so it is left alone
+}
+
+type planFile struct {
+	Version int          `json:"version"`
+	Window  int          `json:"window"`
+	Setup   string       `json:"setup"`
+	Speeds  sched.Speeds `json:"speeds"`
+}
+
+func planPath(home, files string) string {
+	return filepath.Join(home, "plans", strings.ReplaceAll(files, ":", "-")+".json")
+}
+
+func readSavedPlan(home, files string) *savedPlan {
+	var stored planFile
+	data, err := os.ReadFile(planPath(home, files))
+	if err != nil || json.Unmarshal(data, &stored) != nil || stored.Version != planVersion {
+		return &savedPlan{files: files, newer: stored.Version > planVersion}
+	}
+	return &savedPlan{files: files, window: stored.Window, setup: stored.Setup, history: runner.History{Speeds: stored.Speeds}}
+}
+
+func (s *savedPlan) write(home string) error {
+	data, err := json.Marshal(planFile{planVersion, s.window, s.setup, s.history.Speeds})
+	if err != nil || s.newer {
+		return err
+	}
+	return atomicfile.Write(planPath(home, s.files), data)
+}

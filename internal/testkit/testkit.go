@@ -1,0 +1,37 @@
+// Package testkit finds the files and outside programs that tests use. The
+// packages under it make engines, models, servers and logs.
+package testkit
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// RepoPath returns the path of a file, given from the root of the repository.
+func RepoPath(path string) string {
+	_, source, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(source), "..", "..", path)
+}
+
+// SharedPath returns the path of an input that may not be copied into the
+// repository, and is kept in ../shared beside it. Tests skip where it is absent.
+func SharedPath(path string) string { return RepoPath(filepath.Join("..", "shared", path)) }
+
+// Program returns the first of names that is on PATH. Without any it skips the
+// test, or fails it where CI=true, so that CI never passes by skipping.
+func Program(t testing.TB, names ...string) string {
+	t.Helper()
+	for _, name := range names {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("%s is not on PATH; CI must install it", names[0])
+	}
+	t.Skipf("%s is not on PATH", names[0])
+	return ""
+}
