@@ -128,7 +128,7 @@ func (s *Server) serve(listener net.Listener, cache *promptcache.Cache) {
 	s.running.Go(func() {
 		for ctx.Err() == nil {
 			cache.Prune()
-			if err := s.Catalog.Tidy(); err != nil {
+			if err := s.Catalog.Sweep(); err != nil {
 				s.log.Warn("unfinished downloads could not be removed", "error", err)
 			}
 			select {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/atomicfile"
+	"github.com/evenpace/evenpace/internal/host"
 )
 
 const receiptVersion = 1
@@ -67,5 +67,5 @@ func writeJSON(path string, value any) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(path, append(data, '\n'))
+	return host.ReplaceFile(path, append(data, '\n'))
 }

@@ -268,7 +268,7 @@ func TestDamageIsReportedAndContained(t *testing.T) {
 	}
 }
 
-func TestTidy(t *testing.T) {
+func TestSweep(t *testing.T) {
 	c := must(Open(t.TempDir(), ""))
 	used := must(createFrom(c, "m", llama(""))).Weights
 	fresh, spent, stale := put(c, []byte("fresh")), put(c, []byte("spent")), put(c, []byte("stale"))
@@ -284,12 +284,12 @@ func TestTidy(t *testing.T) {
 
 	_, done, err := c.Scratch()
 	check(err)
-	check(c.Tidy(spent, filepath.Base(used)))
+	check(c.Sweep(spent, filepath.Base(used)))
 	if slices.ContainsFunc(litter, func(path string) bool { return !exists(path) }) {
 		t.Error("files were deleted under work in progress")
 	}
 	done()
-	check(c.Tidy())
+	check(c.Sweep())
 	if i := slices.IndexFunc(litter, exists); i >= 0 {
 		t.Errorf("%s was left", litter[i])
 	}

@@ -44,7 +44,7 @@ func (c *Catalog) release(locks []*flock.Flock) {
 		spent = spent || exists(c.PartialPath(filepath.Base(lock.Path())+spentSuffix))
 	}
 	if spent {
-		_ = c.Tidy() // a later sweep tries again
+		_ = c.Sweep() // a later sweep tries again
 	}
 }
 

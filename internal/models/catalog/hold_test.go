@@ -12,7 +12,7 @@ func TestHeldFilesOutliveTheirName(t *testing.T) {
 	check(err)
 
 	replaced := must(createFrom(command, "m", llama("new")))
-	check(command.Tidy())
+	check(command.Sweep())
 	release()
 	if !exists(old.Weights) {
 		t.Fatal("the weights were deleted under a request")

@@ -31,10 +31,10 @@ func (c *Catalog) Scratch() (dir string, done func(), err error) {
 	}, nil
 }
 
-// Tidy deletes what killed processes left behind, and those of the spent blobs
+// Sweep deletes what killed processes left behind, and those of the spent blobs
 // that no model uses. While other work goes on in the store, which may need
 // them, all of that waits for a later call.
-func (c *Catalog) Tidy(spent ...string) error {
+func (c *Catalog) Sweep(spent ...string) error {
 	return c.changing(func() ([]blob, error) {
 		for _, digest := range spent {
 			if err := c.markSpent(digest); err != nil {

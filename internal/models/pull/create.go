@@ -69,7 +69,7 @@ func (p *Puller) CreateLocal(ctx context.Context, name string, modelfile catalog
 	if err := p.checkCreate(name, spec, quant); err != nil {
 		return catalog.Model{}, err
 	}
-	_ = p.catalog.Tidy() // If the store can't be changed, the next step says so.
+	_ = p.catalog.Sweep() // If the store can't be changed, the next step says so.
 	return p.run(ctx, progress, func(j *job) (catalog.Model, error) {
 		spec.Files, spec.Adapters = map[string]string{}, map[string]string{}
 		for _, adapter := range modelfile.Adapters {

@@ -86,7 +86,7 @@ func (p *Puller) Pull(ctx context.Context, text string, progress func(Event)) (c
 	if err != nil {
 		return catalog.Model{}, err
 	}
-	_ = p.catalog.Tidy() // If the store can't be changed, the next step says so.
+	_ = p.catalog.Sweep() // If the store can't be changed, the next step says so.
 	return p.run(ctx, progress, func(j *job) (catalog.Model, error) { return j.pull(ctx, name) })
 }
 
@@ -128,7 +128,7 @@ func (p *Puller) run(ctx context.Context, progress func(Event), work func(*job) 
 	j := &job{Puller: p, scratch: scratch, progress: progress, fetched: map[string]string{}}
 	defer func() {
 		done()
-		_ = p.catalog.Tidy(j.spent...) // Otherwise they go once they are stale.
+		_ = p.catalog.Sweep(j.spent...) // Otherwise they go once they are stale.
 	}()
 	model, err := work(j)
 	if err != nil && ctx.Err() != nil {

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/atomicfile"
+	"github.com/evenpace/evenpace/internal/host"
 	"github.com/evenpace/evenpace/internal/observe/pace"
 )
 
@@ -105,7 +105,7 @@ func (s store) write(setup string, samples pace.Normal) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(s.path(setup), data)
+	return host.ReplaceFile(s.path(setup), data)
 }
 
 // prune removes what has long been unused, and what a killed server left half written.

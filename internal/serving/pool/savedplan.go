@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/evenpace/evenpace/internal/atomicfile"
+	"github.com/evenpace/evenpace/internal/host"
 	"github.com/evenpace/evenpace/internal/serving/runner"
 	"github.com/evenpace/evenpace/internal/serving/sched"
 )
@@ -48,5 +48,5 @@ func (s *savedPlan) write(home string) error {
 	if err != nil || s.newer {
 		return err
 	}
-	return atomicfile.Write(planPath(home, s.files), data)
+	return host.ReplaceFile(planPath(home, s.files), data)
 }

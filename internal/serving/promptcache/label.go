@@ -12,7 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/evenpace/evenpace/internal/atomicfile"
+	"github.com/evenpace/evenpace/internal/host"
 )
 
 const labelVersion = 1
@@ -54,7 +54,7 @@ func writeLabel(dir string, entry *Entry) error {
 		return err
 	}
 	data := append(fmt.Appendf(nil, labelHead, labelVersion, xxh3.Hash(body)), body...)
-	return atomicfile.Write(filepath.Join(dir, entry.ID+labelSuffix), data)
+	return host.ReplaceFile(filepath.Join(dir, entry.ID+labelSuffix), data)
 }
 
 func readLabel(dir, id string) (*Entry, error) {
