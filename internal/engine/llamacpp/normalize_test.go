@@ -61,8 +61,8 @@ func generated(t *testing.T, spec testmodel.Spec) catalog.Model {
 func started(t *testing.T, model catalog.Model) *Engine {
 	t.Helper()
 	e, err := Start(t.Context(), Launch{
-		Build: testengine.Build(t), Model: model, Shape: Shape{Window: 512, KVTokens: 512, Slots: 1},
-		Threads: 1, SaveDir: t.TempDir(), Output: io.Discard,
+		Build: testengine.Build(t), Model: model, SaveDir: t.TempDir(),
+		Spec: engine.Spec{Shape: engine.Shape{Window: 512, KVTokens: 512, Slots: 1}, Threads: 1, Output: io.Discard},
 	})
 	succeed(t, err)
 	t.Cleanup(e.Stop)

@@ -4,6 +4,7 @@ import (
 	"io"
 	"testing"
 
+	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/llamacpp"
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/catalog"
@@ -30,12 +31,12 @@ func TestCapabilitiesAgreeWithTheEngine(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			engine, err := llamacpp.Start(t.Context(), llamacpp.Launch{
-				Build: testengine.Build(t), Threads: 1, SaveDir: t.TempDir(), Output: io.Discard,
+				Build: testengine.Build(t), SaveDir: t.TempDir(),
 				Model: catalog.Model{
 					Weights: testmodel.New(t, testmodel.Spec{Layers: 1, Template: template}),
 					Header:  catalog.Header{ChatTemplate: template}, Capabilities: []catalog.Capability{catalog.Completion},
 				},
-				Shape: llamacpp.Shape{Window: 256, KVTokens: 256, Slots: 1},
+				Spec: engine.Spec{Shape: engine.Shape{Window: 256, KVTokens: 256, Slots: 1}, Threads: 1, Output: io.Discard},
 			})
 			if err != nil {
 				t.Fatal(err)

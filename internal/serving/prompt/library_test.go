@@ -18,6 +18,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/llamacpp"
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/catalog"
@@ -156,8 +157,8 @@ func libraryPrompt(t *testing.T, model catalog.Model, req *infer.Request) Render
 func jinjaPrompter(t *testing.T, model catalog.Model, weights string) func(*infer.Request) string {
 	served := catalog.Model{Weights: weights, Jinja: model.ChatTemplate()}
 	engine, err := llamacpp.Start(t.Context(), llamacpp.Launch{
-		Build: testengine.Build(t), Model: served, Shape: llamacpp.Shape{Window: 512, KVTokens: 512, Slots: 1},
-		Threads: 1, SaveDir: t.TempDir(), Output: io.Discard,
+		Build: testengine.Build(t), Model: served, SaveDir: t.TempDir(),
+		Spec: engine.Spec{Shape: engine.Shape{Window: 512, KVTokens: 512, Slots: 1}, Threads: 1, Output: io.Discard},
 	})
 	if err != nil {
 		t.Fatal(err)
