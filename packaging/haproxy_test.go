@@ -140,7 +140,8 @@ func conversations() []*conversation {
 }
 
 func TestHAProxy(t *testing.T) {
-	c, chats := startCluster(t), conversations()
+	c := startCluster(t)
+	chats := conversations()
 	seed := 0
 	// round gives each chat a turn. Their number is odd, so taking the servers in rotation would move them all.
 	round := func(title string, wantMove func(box string) bool) {
@@ -149,7 +150,8 @@ func TestHAProxy(t *testing.T) {
 			before := chat.box
 			seed++
 			tokens := c.turn(chat, seed)
-			read, cached = read+tokens.Read, cached+tokens.Cached
+			read = read + tokens.Read
+			cached = cached + tokens.Cached
 			if moved := chat.box != before; moved != wantMove(before) || !moved && tokens.Read > 150 {
 				t.Errorf("%s: %s went from %q to %q, which read %d tokens of %d", title, chat.path, before, chat.box, tokens.Read, tokens.Prompt)
 			}

@@ -127,10 +127,19 @@ func TestOllamasVariables(t *testing.T) {
 		t.Setenv("OLLAMA_"+name, text)
 	}
 	want := Default(home)
-	want.Host, want.OllamaModels, want.Origins = "0.0.0.0:11434", home, []string{"*", "app://obsidian.md*"}
-	want.KeepAlive, want.LoadTimeout = time.Hour, noLimit
-	want.ContextLength, want.Parallel, want.MaxLoadedModels, want.MaxQueue = 32768, 2, 1, 9
-	want.FlashAttention, want.KVCacheType, want.GPUOverhead, want.Debug = "on", "q4_0", 512<<20, true
+	want.Host = "0.0.0.0:11434"
+	want.OllamaModels = home
+	want.Origins = []string{"*", "app://obsidian.md*"}
+	want.KeepAlive = time.Hour
+	want.LoadTimeout = noLimit
+	want.ContextLength = 32768
+	want.Parallel = 2
+	want.MaxLoadedModels = 1
+	want.MaxQueue = 9
+	want.FlashAttention = "on"
+	want.KVCacheType = "q4_0"
+	want.GPUOverhead = 512 << 20
+	want.Debug = true
 	if diff := cmp.Diff(want, mustLoad(t, nil)); diff != "" {
 		t.Error(diff)
 	}

@@ -78,14 +78,16 @@ func writeBlock(b *testing.B, write func(*testlog.Log), save saving) string {
 		b.Fatal(err)
 	}
 	defer f.Close()
-	for l, size := testlog.New(1), 0; size < blockSize; l.Reset() {
+	l := testlog.New(1)
+	for size := 0; size < blockSize; l.Reset() {
 		write(l)
 		text := l.String()
 		if save != nil {
 			text = save(text)
 		}
 		n, err := f.WriteString(text)
-		if size += n; err != nil {
+		size += n
+		if err != nil {
 			b.Fatal(err)
 		}
 	}
@@ -111,15 +113,19 @@ type copies struct {
 
 func (c *copies) Read(p []byte) (n int, err error) {
 	if c.file == nil {
-		if c.left--; c.left < 0 {
+		c.left--
+		if c.left < 0 {
 			return 0, io.EOF
 		}
-		if c.file, err = os.Open(c.path); err != nil {
+		c.file, err = os.Open(c.path)
+		if err != nil {
 			return 0, err
 		}
 	}
-	if n, err = c.file.Read(p); errors.Is(err, io.EOF) {
-		err, c.file = c.file.Close(), nil
+	n, err = c.file.Read(p)
+	if errors.Is(err, io.EOF) {
+		err = c.file.Close()
+		c.file = nil
 	}
 	c.bytes += int64(n)
 	c.measure()

@@ -94,14 +94,16 @@ func speedPlot(history timing.History) *web.Plot {
 	plot := &web.Plot{Title: s.title, YLabel: s.unit, XLabel: "line of the log"}
 	x := func(_ time.Time, line int) float64 { return float64(line) }
 	if s.dated {
-		plot.XLabel, plot.Clock = "", clockOf(history)
+		plot.XLabel = ""
+		plot.Clock = clockOf(history)
 		x = func(at time.Time, _ int) float64 { return web.Seconds(at) }
 	}
 	for _, p := range s.points {
 		name := cmp.Or(p.model, "requests")
 		at := slices.IndexFunc(plot.Series, func(series web.Series) bool { return series.Name == name })
 		if at < 0 {
-			at, plot.Series = len(plot.Series), append(plot.Series, web.Series{Name: name})
+			at = len(plot.Series)
+			plot.Series = append(plot.Series, web.Series{Name: name})
 		}
 		note := fmt.Sprintf("%s %s, %s", web.Number(p.value), s.unit, s.place(p))
 		plot.Series[at].Points = append(plot.Series[at].Points, web.Point{X: x(p.at, p.line), Y: p.value, Note: note})
@@ -129,9 +131,11 @@ func timelineOf(history timing.History) *web.Timeline {
 		label := cmp.Or(model, "server")
 		at := slices.IndexFunc(timeline.Lanes, func(lane web.Lane) bool { return lane.Label == label })
 		if at < 0 {
-			at, timeline.Lanes = len(timeline.Lanes), append(timeline.Lanes, web.Lane{Label: label})
+			at = len(timeline.Lanes)
+			timeline.Lanes = append(timeline.Lanes, web.Lane{Label: label})
 		}
-		span.From, span.To = span.From.In(clockOf(history)), span.To.In(clockOf(history))
+		span.From = span.From.In(clockOf(history))
+		span.To = span.To.In(clockOf(history))
 		timeline.Lanes[at].Spans = append(timeline.Lanes[at].Spans, span)
 	}
 	const maxSpans = 1500
@@ -150,7 +154,8 @@ func timelineOf(history timing.History) *web.Timeline {
 	for _, i := range evenly(busy, maxSpans) {
 		span := web.Span{From: i.At.Add(-i.Length), To: i.At, Name: "running", Color: web.Blue, Note: i.Text}
 		if i.Waiting > 0 {
-			span.Name, span.Color = "requests waiting", web.Orange
+			span.Name = "requests waiting"
+			span.Color = web.Orange
 		}
 		add("", span)
 	}

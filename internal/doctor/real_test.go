@@ -42,13 +42,15 @@ func startServer(t *testing.T, address, readyPath string, spec process.Spec) *re
 	s := &realServer{t: t, url: "http://" + address}
 	spec.Output = &s.output
 	var err error
-	if s.process, err = process.Start(spec); err != nil {
+	s.process, err = process.Start(spec)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { s.process.Kill(); <-s.process.Done() })
 	for tick := time.Tick(20 * time.Millisecond); ; {
 		if response, err := http.Get(s.url + readyPath); err == nil {
-			if response.Body.Close(); response.StatusCode == http.StatusOK {
+			response.Body.Close()
+			if response.StatusCode == http.StatusOK {
 				return s
 			}
 		}
@@ -71,7 +73,8 @@ func (s *realServer) post(path string, request object) (content string) {
 	}
 	defer response.Body.Close()
 	var answer struct{ Content string }
-	if body, _ = io.ReadAll(response.Body); response.StatusCode != http.StatusOK || json.Unmarshal(body, &answer) != nil {
+	body, _ = io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK || json.Unmarshal(body, &answer) != nil {
 		s.t.Fatalf("%s: %s", response.Status, body)
 	}
 	return answer.Content
@@ -90,7 +93,8 @@ func (s *realServer) expect(requests int, codes ...diagnose.Code) Result {
 			got = append(got, f.Code)
 		}
 	}
-	if slices.Sort(got); result.Requests != requests || !slices.Equal(got, codes) {
+	slices.Sort(got)
+	if result.Requests != requests || !slices.Equal(got, codes) {
 		s.t.Errorf("got %d requests and %q, want %d and %q, from\n%s", result.Requests, got, requests, codes, &s.output)
 	}
 	return result
@@ -108,7 +112,8 @@ func TestRealLlamaServer(t *testing.T) {
 		{"a chat without the cache", nil, false, []diagnose.Code{diagnose.CacheMiss}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			build, address := testengine.Build(t), freeAddress(t)
+			build := testengine.Build(t)
+			address := freeAddress(t)
 			_, port, _ := net.SplitHostPort(address)
 			s := startServer(t, address, "/health", process.Spec{Path: build.Path, Env: build.Env, Args: append([]string{
 				"--offline", "--port", port, "-m", testmodel.Path(t, testmodel.Llama), "-c", "4096", "-t", "1"}, c.flags...)})
@@ -131,7 +136,8 @@ func TestRealOllama(t *testing.T) {
 	if err != nil {
 		t.Skip("ollama is not on PATH")
 	}
-	home, address := t.TempDir(), freeAddress(t)
+	home := t.TempDir()
+	address := freeAddress(t)
 	env := []string{"HOME=" + home, "OLLAMA_MODELS=" + home, "OLLAMA_HOST=" + address, "OLLAMA_NO_CLOUD=1", "OLLAMA_DEBUG=1"}
 	s := startServer(t, address, "/", process.Spec{Path: program, Args: []string{"serve"}, Env: env})
 	modelfile := filepath.Join(home, "Modelfile")

@@ -44,7 +44,8 @@ var neighbours = []string{
 }
 
 func amongServices(own, other string) saving {
-	alone, mixed := prefixed(own), eachLine(func(i int, line string) string {
+	alone := prefixed(own)
+	mixed := eachLine(func(i int, line string) string {
 		if i%4 == 3 {
 			return own + line + "\n" + other + strings.ReplaceAll(neighbours[i%len(neighbours)], "4m10s", fmt.Sprintf("%dm10s", i))
 		}
@@ -147,7 +148,8 @@ var (
 		"all twice": func(log string) string { return log + "\n" + log },
 		"a part twice": func(log string) string {
 			all := lines(log)
-			from, to := len(all)/3, len(all)*2/3
+			from := len(all) / 3
+			to := len(all) * 2 / 3
 			return strings.Join(slices.Concat(all[:to], all[from:]), "\n")
 		},
 		"newest first": func(log string) string {
@@ -200,12 +202,15 @@ func allSavings() map[string]saving {
 func TestSavingChangesNoFinding(t *testing.T) {
 	for i, s := range stories() {
 		t.Run(s.name, func(t *testing.T) {
-			savings, random := allSavings(), rand.New(rand.NewPCG(uint64(i), 0))
+			savings := allSavings()
+			random := rand.New(rand.NewPCG(uint64(i), 0))
 			for range 5 {
-				name, steps := "", []saving{}
+				name := ""
+				steps := []saving{}
 				for _, layer := range []map[string]saving{wrappers, pastings, encodings} {
 					pick := slices.Sorted(maps.Keys(layer))[random.IntN(len(layer))]
-					name, steps = name+pick+";", append(steps, layer[pick])
+					name = name + pick + ";"
+					steps = append(steps, layer[pick])
 				}
 				savings[name] = func(log string) string { return steps[2](steps[1](steps[0](log))) }
 			}

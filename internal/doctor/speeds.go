@@ -61,9 +61,11 @@ func endOf(r timing.Record) time.Time {
 
 // ofBusiestModel leaves out the other models, whose speeds don't compare.
 func (s speeds) ofBusiestModel() speeds {
-	busy, busiest := map[string]time.Duration{}, ""
+	busy := map[string]time.Duration{}
+	busiest := ""
 	for _, p := range s.points {
-		if busy[p.model] += p.took; busy[p.model] > busy[busiest] {
+		busy[p.model] += p.took
+		if busy[p.model] > busy[busiest] {
 			busiest = p.model
 		}
 	}

@@ -10,7 +10,9 @@ import (
 const card = "NVIDIA GeForce RTX 4090"
 
 func loadAndChat(l *testlog.Log, load testlog.Load, chats int) {
-	load.Model, load.Window, load.Seconds = max(load.Model, 'a'), max(load.Window, 2048), max(load.Seconds, l.About(3))
+	load.Model = max(load.Model, 'a')
+	load.Window = max(load.Window, 2048)
+	load.Seconds = max(load.Seconds, l.About(3))
 	l.OllamaLoad(load)
 	l.Chat(4, load.Seconds)
 	for range chats - 1 {

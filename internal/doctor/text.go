@@ -136,7 +136,8 @@ func (p *page) chart(s speeds) {
 		slices.Sort(values)
 		bars[i] = values[len(values)/2]
 	}
-	top, wide := slices.Max(bars), max(1, min(p.width-margin-1, 64)/len(bars))
+	top := slices.Max(bars)
+	wide := max(1, min(p.width-margin-1, 64)/len(bars))
 	if top <= 0 {
 		return
 	}

@@ -40,7 +40,8 @@ func cpuQuota(root fs.FS) float64 {
 	for _, dir := range cgroupDirs(root, "cpu") {
 		quota, period, ok := strings.Cut(readText(root, dir+"/cpu.max"), " ")
 		if !ok {
-			quota, period = readText(root, dir+"/cpu.cfs_quota_us"), readText(root, dir+"/cpu.cfs_period_us")
+			quota = readText(root, dir+"/cpu.cfs_quota_us")
+			period = readText(root, dir+"/cpu.cfs_period_us")
 		}
 		if q, p := number(quota), number(period); q > 0 && p > 0 {
 			if limit := float64(q) / float64(p); tightest == 0 || limit < tightest {
@@ -72,9 +73,11 @@ func limitMemory(root fs.FS, m Memory) Memory {
 // cgroupUsed is a group's memory without its file cache, which the kernel
 // gives back on demand, as the machine's own "available" figure assumes.
 func cgroupUsed(root fs.FS, dir string) int64 {
-	used, prefix := number(readText(root, dir+"/memory.current")), ""
+	used := number(readText(root, dir+"/memory.current"))
+	prefix := ""
 	if used == 0 {
-		used, prefix = number(readText(root, dir+"/memory.usage_in_bytes")), "total_"
+		used = number(readText(root, dir+"/memory.usage_in_bytes"))
+		prefix = "total_"
 	}
 	stat := readText(root, dir+"/memory.stat")
 	return max(0, used-statValue(stat, prefix+"inactive_file")-statValue(stat, prefix+"active_file"))

@@ -12,7 +12,8 @@ import (
 )
 
 func readCPUs() CPU {
-	root, allowed := os.DirFS("/"), allowedCPUs()
+	root := os.DirFS("/")
+	allowed := allowedCPUs()
 	return CPU{Logical: len(allowed), Cores: countCores(root, allowed), Quota: cpuQuota(root)}
 }
 

@@ -24,7 +24,8 @@ func ReadMemory() (Memory, error) {
 	}
 	m := Memory{Total: int64(ram.Total), Available: int64(ram.Available)}
 	if swap, err := mem.SwapMemory(); err == nil {
-		m.SwapTotal, m.SwapUsed = int64(swap.Total), int64(swap.Used)
+		m.SwapTotal = int64(swap.Total)
+		m.SwapUsed = int64(swap.Used)
 	}
 	return limitMemory(os.DirFS("/"), m), nil
 }

@@ -26,7 +26,8 @@ func ParseGPUs(report string) []GPU {
 	for i, line := range strings.Split(report, "\n") {
 		line = strings.TrimSpace(line)
 		if heading := gpuHeading.FindStringSubmatch(line); heading != nil {
-			gpus, section = append(gpus, GPU{Bus: heading[1], Line: i + 1}), ""
+			gpus = append(gpus, GPU{Bus: heading[1], Line: i + 1})
+			section = ""
 			continue
 		}
 		if row := tableName.FindStringSubmatch(line); row != nil {
@@ -54,7 +55,8 @@ func (g *GPU) set(section, key string, value Reading) {
 	n := max(0, min(number(amount), 1<<31-1))
 	switch {
 	case key == "Product Name" && g.Name == "": // a vGPU's licence has a product name too
-		g.Name, g.Line = value.Text, value.Line
+		g.Name = value.Text
+		g.Line = value.Line
 	case key == "GPU UUID":
 		g.UUID = value.Text
 	case key == "Virtualization Mode":
@@ -82,7 +84,8 @@ func (g *GPU) setUsage(row []string) {
 	if row == nil {
 		return
 	}
-	g.Temperature, g.Utilization = int(number(row[1])), int(number(row[4]))
+	g.Temperature = int(number(row[1]))
+	g.Utilization = int(number(row[4]))
 	g.Total = number(row[3]) << 20
 	g.Free = max(0, g.Total-number(row[2])<<20)
 }

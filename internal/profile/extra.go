@@ -6,7 +6,8 @@ import "slices"
 
 func firstToken(r *round) {
 	fresh := r.brief("fresh")
-	fresh.maxTokens, fresh.fixedLimit = 1, true
+	fresh.maxTokens = 1
+	fresh.fixedLimit = true
 	again := fresh
 	again.name = "again"
 	r.ask(fresh)
@@ -27,7 +28,8 @@ func Models(order []string, room int) Scenario {
 		for i, model := range order {
 			name := "first"
 			if at := slices.Index(used, model); at >= 0 {
-				if name = "again"; at >= len(used)-room {
+				name = "again"
+				if at >= len(used)-room {
 					name = "recent"
 				}
 				used = slices.Delete(used, at, at+1)

@@ -29,7 +29,9 @@ func (r *round) long(name string) step {
 
 func (r *round) stream(name string, stay func(chunks int) bool) step {
 	s := r.brief(name)
-	s.maxTokens, s.fixedLimit, s.stay = min(streamTokens, r.window/8), true, stay
+	s.maxTokens = min(streamTokens, r.window/8)
+	s.fixedLimit = true
+	s.stay = stay
 	return s
 }
 
@@ -59,7 +61,8 @@ func behindLong(r *round) {
 }
 
 func shortBehindLong(r *round, wait time.Duration) {
-	long, short := r.long("long"), r.brief("short")
+	long := r.long("long")
+	short := r.brief("short")
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -120,7 +123,8 @@ func abandon(r *round) {
 		}
 	}
 	if r.wants("prompt") {
-		long, next := r.long("prompt"), r.brief("after-prompt")
+		long := r.long("prompt")
+		next := r.brief("after-prompt")
 		long.patience = headStart(alone)
 		if answer := r.ask(long); len(answer.Arrivals) > 0 {
 			r.skip(tooQuick)
@@ -129,7 +133,8 @@ func abandon(r *round) {
 		}
 	}
 	if r.wants("answer") {
-		stream, next := r.stream("answer", func(chunks int) bool { return chunks < underWay }), r.brief("after-answer")
+		stream := r.stream("answer", func(chunks int) bool { return chunks < underWay })
+		next := r.brief("after-answer")
 		if answer := r.ask(stream); len(answer.Arrivals) < underWay {
 			r.skip("the model's answer was too short to leave")
 		} else {

@@ -54,7 +54,8 @@ func readChat(r *http.Request) (chat mockChat, text string, tokens int) {
 }
 
 func (m *mock) handler() http.Handler {
-	m.turn, m.seen = make(chan struct{}, 1), map[string]bool{}
+	m.turn = make(chan struct{}, 1)
+	m.seen = map[string]bool{}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/chat/completions", m.chat)
 	mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) {
@@ -199,7 +200,8 @@ func open(t testing.TB, config endpoint.Config, options profile.Options) *run {
 		r.watch(event)
 		return nil
 	}
-	if r.Session, err = profile.Open(t.Context(), server, options); err != nil {
+	r.Session, err = profile.Open(t.Context(), server, options)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return r

@@ -47,8 +47,11 @@ func (s *Session) calibrate(ctx context.Context, short prompt) error {
 	long := prompt{messages: s.newText().story(min(200, s.window/10+1))}
 	if s.tokenizer {
 		long = s.measure(ctx, long.messages)
-	} else if long.tokens, err = s.probe(ctx, long.messages); err != nil {
-		return err
+	} else {
+		long.tokens, err = s.probe(ctx, long.messages)
+		if err != nil {
+			return err
+		}
 	}
 	if short.tokens > 0 && long.tokens > short.tokens {
 		s.scale.perWord = float64(long.tokens-short.tokens) / float64(wordCount(long.messages)-wordCount(short.messages))
@@ -72,14 +75,16 @@ func (s *Session) fit(ctx context.Context, size int, write func(words int) []end
 		size -= size / 100 // an estimate must not overflow the window
 	}
 	best := s.measure(ctx, write(0))
-	latest, words := best, 0
+	latest := best
+	words := 0
 	for range 6 {
 		step := int(math.Floor(float64(size-latest.tokens) / s.scale.perWord))
 		if step == 0 || words+step <= 0 || best.tokens >= size-size/500 {
 			break
 		}
 		words += step
-		if latest = s.measure(ctx, write(words)); latest.tokens <= size && latest.tokens > best.tokens {
+		latest = s.measure(ctx, write(words))
+		if latest.tokens <= size && latest.tokens > best.tokens {
 			best = latest
 		}
 		if latest.tokens > size {

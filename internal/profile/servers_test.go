@@ -159,7 +159,8 @@ func TestLlamaServerRouter(t *testing.T) {
 }
 
 func TestEvenpace(t *testing.T) {
-	server, folder := testserver.Start(t), twoModels(t)
+	server := testserver.Start(t)
+	folder := twoModels(t)
 	for _, name := range []string{"a", "b"} {
 		server.Add(t, name, filepath.Join(folder, name+".gguf"))
 	}
@@ -192,7 +193,8 @@ func TestOllama(t *testing.T) {
 	for _, name := range []string{"a", "b"} {
 		modelfile := fmt.Sprintf("FROM ./%s.gguf\nPARAMETER num_thread 1\nTEMPLATE \"{{ range .Messages }}{{ .Role }}: {{ .Content }} {{ end }}\"", name)
 		create := exec.Command(program, "create", name)
-		create.Dir, create.Env = folder, append(os.Environ(), env...)
+		create.Dir = folder
+		create.Env = append(os.Environ(), env...)
 		err := os.WriteFile(filepath.Join(folder, "Modelfile"), []byte(modelfile), 0o600)
 		if output, failed := create.CombinedOutput(); cmp.Or(err, failed) != nil {
 			t.Fatalf("%v: %s", cmp.Or(err, failed), output)

@@ -94,7 +94,8 @@ func Open(ctx context.Context, server *endpoint.Endpoint, options Options) (*Ses
 	}
 	first := prompt{messages: s.newText().story(0)}
 	var err error
-	if first.tokens, err = s.probe(ctx, first.messages); err != nil {
+	first.tokens, err = s.probe(ctx, first.messages)
+	if err != nil {
 		if endpoint.Refused(err) && !server.Lists(s.Model) {
 			return nil, fmt.Errorf("unknown model %q: %s", s.Model, s.modelList())
 		}
@@ -138,11 +139,13 @@ func (s *Session) modelList() string {
 func (s *Session) chooseSizes(ctx context.Context) error {
 	now, most := s.endpoint.Window(ctx, s.Model)
 	if len(s.Sizes) == 0 {
-		if s.window = now; now == 0 {
+		s.window = now
+		if now == 0 {
 			s.window = assumedWindow
 			s.note("the server does not tell its window, so the sizes fit %d tokens; --sizes sets others", assumedWindow)
 		}
-		s.Sizes, s.longSize = defaultSizes(s.window), min(3000, s.window*2/3)
+		s.Sizes = defaultSizes(s.window)
+		s.longSize = min(3000, s.window*2/3)
 		return nil
 	}
 
@@ -152,7 +155,8 @@ func (s *Session) chooseSizes(ctx context.Context) error {
 			s.longSize, most, most-minAnswer)
 	}
 	needed := s.longSize + cmp.Or(s.MaxTokens, needleTokens)
-	if s.window = cmp.Or(now, needed); s.longSize+minAnswer > s.window {
+	s.window = cmp.Or(now, needed)
+	if s.longSize+minAnswer > s.window {
 		// Ollama would cut the prompt without a word. Its reload comes now, untimed.
 		s.window = min(needed, cmp.Or(most, needed))
 		s.numCtx = s.window

@@ -19,7 +19,8 @@ const shortQuestion = "In one paragraph, why does an index make a database faste
 func suite(r *round) {
 	if r.number == 0 {
 		warmup := r.needle(0)
-		warmup.name, warmup.unnumbered = "warmup", true
+		warmup.name = "warmup"
+		warmup.unnumbered = true
 		r.ask(warmup)
 	}
 	r.ask(r.short())
@@ -48,7 +49,9 @@ func trace(r *round) {
 		return
 	}
 	for _, s := range steps {
-		s.name, s.traced, s.unnumbered = "trace-"+s.name, true, true
+		s.name = "trace-" + s.name
+		s.traced = true
+		s.unnumbered = true
 		r.ask(s)
 	}
 	// Even after Ctrl-C: a profiler left on slows the server for everyone.
@@ -67,7 +70,8 @@ func (r *round) short() step {
 func (r *round) coldAndReused(size int) []step {
 	cold := r.needle(size)
 	reused := cold
-	cold.name, reused.name = fmt.Sprint("prefill-", size), fmt.Sprint("reuse-", size)
+	cold.name = fmt.Sprint("prefill-", size)
+	reused.name = fmt.Sprint("reuse-", size)
 	return []step{cold, reused}
 }
 

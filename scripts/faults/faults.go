@@ -27,12 +27,14 @@ func newBrake(ctx context.Context, p *os.Process) *brake {
 	b := &brake{}
 	b.release = inBackground(ctx, 1, func(ctx context.Context) {
 		// Sleeps overrun, so the stop is sized by the time that the process really ran.
-		owed, resumed := time.Duration(0), time.Now()
+		owed := time.Duration(0)
+		resumed := time.Now()
 		for ctx.Err() == nil {
 			stopped := time.Duration(b.stopped.Load())
 			time.Sleep(brakePeriod - stopped)
 			owed += time.Since(resumed) * stopped / (brakePeriod - stopped)
-			if paused := time.Now(); owed > 0 {
+			if owed > 0 {
+				paused := time.Now()
 				if p.Signal(syscall.SIGSTOP) != nil {
 					return
 				}

@@ -85,7 +85,8 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	began, others := time.Now(), host.Look(ctx, time.Second).Load.Others
+	began := time.Now()
+	others := host.Look(ctx, time.Second).Load.Others
 	var missed []string
 	fmt.Print("| Fault | Target | Result | Met |\n|---|---|---|---|\n")
 	for _, r := range selected {
@@ -94,7 +95,8 @@ func run(ctx context.Context) error {
 			return fmt.Errorf("interrupted; the logs are in %s", b.dir)
 		}
 		if err != nil {
-			result, met = "error: "+strings.Join(strings.Fields(err.Error()), " "), false
+			result = "error: " + strings.Join(strings.Fields(err.Error()), " ")
+			met = false
 		}
 		if !met {
 			missed = append(missed, r.name)
@@ -114,7 +116,8 @@ func run(ctx context.Context) error {
 }
 
 func (b *bench) setUp() (err error) {
-	if b.dir, err = os.MkdirTemp("", "evenpace-faults-"); err != nil {
+	b.dir, err = os.MkdirTemp("", "evenpace-faults-")
+	if err != nil {
 		return err
 	}
 	if b.evenpace == "" {

@@ -45,7 +45,8 @@ func slowed(over int) func(context.Context, *bench, *server) (string, bool, erro
 				return "", false, fmt.Errorf("a request was lost: %w", err)
 			}
 			times = append(times, perToken)
-			if now, err = s.state(ctx); err != nil {
+			now, err = s.state(ctx)
+			if err != nil {
 				return "", false, err
 			}
 		}
@@ -58,7 +59,8 @@ func slowed(over int) func(context.Context, *bench, *server) (string, bool, erro
 			return "", false, err
 		}
 		after, err := s.state(ctx)
-		late, restarts := len(times)-over, after.Starts-before.Starts
+		late := len(times) - over
+		restarts := after.Starts - before.Starts
 		// Far below 2x, it was replaced for something else than our fault.
 		measured := median(times[max(0, len(times)-9):]) / normal
 		when := fmt.Sprintf("after %d requests", late)
@@ -116,7 +118,8 @@ func interrupted(signal syscall.Signal, longestPause time.Duration) func(context
 		var pausedAt int
 		for i := 1; i < len(answer.Arrivals); i++ {
 			if gap := answer.Arrivals[i] - answer.Arrivals[i-1]; gap > pause {
-				pause, pausedAt = gap, i
+				pause = gap
+				pausedAt = i
 			}
 		}
 		text := "the same text as without the fault"
@@ -150,16 +153,19 @@ func hogged(ctx context.Context, _ *bench, s *server) (string, bool, error) {
 	if err != nil {
 		return "", false, err
 	}
-	now, blamedEngine := before, false
+	now := before
+	blamedEngine := false
 	var namedAfter time.Duration
 	byThreads := map[int][]float64{}
 	serve := func(d time.Duration, hogging bool) error {
-		for began, i := time.Now(), 0; time.Since(began) < d; i++ {
+		began := time.Now()
+		for i := 0; time.Since(began) < d; i++ {
 			perToken, err := s.ask(ctx, i)
 			if err != nil {
 				return fmt.Errorf("a request was lost: %w", err)
 			}
-			if now, err = s.state(ctx); err != nil {
+			now, err = s.state(ctx)
+			if err != nil {
 				return err
 			}
 			blamedEngine = blamedEngine || now.found(diagnose.ProgressiveSlowdown)
@@ -174,7 +180,8 @@ func hogged(ctx context.Context, _ *bench, s *server) (string, bool, error) {
 	}
 	stop := hog(ctx, before.Threads)
 	err = serve(hogFor, true)
-	if stop(); err == nil {
+	stop()
+	if err == nil {
 		err = serve(calmFor, false)
 	}
 	named := "never named"
@@ -220,14 +227,17 @@ func unharmed(ctx context.Context, b *bench, s *server) (string, bool, error) {
 		if err := burst.Wait(); err != nil {
 			return "", false, fmt.Errorf("a request was lost: %w", err)
 		}
-		if now, err = s.state(ctx); err != nil {
+		now, err = s.state(ctx)
+		if err != nil {
 			return "", false, err
 		}
-		if seen = append(seen, now.findings...); now.Pace > 0 {
+		seen = append(seen, now.findings...)
+		if now.Pace > 0 {
 			paces = append(paces, now.Pace)
 		}
 	}
-	restarts, drifted := now.Starts-before.Starts, state{findings: seen}.found(diagnose.ProgressiveSlowdown)
+	restarts := now.Starts - before.Starts
+	drifted := state{findings: seen}.found(diagnose.ProgressiveSlowdown)
 	// A server that never learned a normal would be quiet too.
 	return fmt.Sprintf("%d requests; restarts: %d; findings at any time: %s; median pace %.2f of normal", b.requests, restarts, codes(seen), median(paces)),
 		restarts == 0 && !drifted && len(paces) > 0, nil

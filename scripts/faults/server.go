@@ -34,7 +34,8 @@ func (b *bench) start(ctx context.Context, name string) (_ *server, err error) {
 		return nil, err
 	}
 	s := &server{}
-	if s.Server, err = testprocess.New(b.evenpace, dir, "EVENPACE_WATCHDOG=true"); err != nil {
+	s.Server, err = testprocess.New(b.evenpace, dir, "EVENPACE_WATCHDOG=true")
+	if err != nil {
 		return nil, err
 	}
 	if err := s.load(ctx); err != nil {
@@ -51,7 +52,8 @@ func (s *server) load(ctx context.Context) (err error) {
 	if err := s.Start(ctx); err != nil {
 		return err
 	}
-	if s.endpoint, err = endpoint.Connect(ctx, endpoint.Config{URL: s.URL + "/v1"}); err != nil {
+	s.endpoint, err = endpoint.Connect(ctx, endpoint.Config{URL: s.URL + "/v1"})
+	if err != nil {
 		return err
 	}
 	_, err = s.ask(ctx, 0)
@@ -116,7 +118,8 @@ func (s *server) engine(ctx context.Context) (*os.Process, state, error) {
 func (s *server) warmUp(ctx context.Context) (perToken float64, err error) {
 	times := make([]float64, 60)
 	for i := range times {
-		if times[i], err = s.ask(ctx, i); err != nil {
+		times[i], err = s.ask(ctx, i)
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -48,7 +48,8 @@ func (b *bench) checkAgainst(ctx context.Context, program, tokenizer string) err
 		if err != nil {
 			return err
 		}
-		waits, rates = append(waits, wait), append(rates, rate)
+		waits = append(waits, wait)
+		rates = append(rates, rate)
 		if err := t.session.Run(ctx, profile.Single, 1); err != nil {
 			return err
 		}
@@ -73,7 +74,8 @@ func runBenchy(ctx context.Context, program, output string, args ...string) (wai
 		if err := command(exec.CommandContext(ctx, program, args...)); err != nil {
 			return 0, 0, err
 		}
-		if wait, rate, err = readBenchy(output); err == nil {
+		wait, rate, err = readBenchy(output)
+		if err == nil {
 			break
 		}
 		log.Print(err)

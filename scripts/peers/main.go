@@ -79,7 +79,8 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if b.servers, err = choose("server", *servers, kinds); err != nil {
+	b.servers, err = choose("server", *servers, kinds)
+	if err != nil {
 		return err
 	}
 	if err := b.setUp(ctx); err != nil {
@@ -132,15 +133,18 @@ func (b *bench) setUp(ctx context.Context) (err error) {
 	if b.models <= room || b.models > 256 {
 		return fmt.Errorf("-models must be from %d to 256", room+1)
 	}
-	if b.llama, err = exec.LookPath(b.llama); err != nil {
+	b.llama, err = exec.LookPath(b.llama)
+	if err != nil {
 		return fmt.Errorf("%w; name it with -llama-server", err)
 	}
 	if slices.Contains(b.servers, ollama) {
-		if b.ollama, err = exec.LookPath(b.ollama); err != nil {
+		b.ollama, err = exec.LookPath(b.ollama)
+		if err != nil {
 			return fmt.Errorf("%w; name it with -ollama, or leave it out of -servers", err)
 		}
 	}
-	if b.dir, err = filepath.Abs(b.dir); err != nil {
+	b.dir, err = filepath.Abs(b.dir)
+	if err != nil {
 		return err
 	}
 	b.results = filepath.Join(b.dir, time.Now().Format("2006-01-02T15.04.05"))

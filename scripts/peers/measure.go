@@ -99,7 +99,8 @@ func (b *bench) measure(ctx context.Context, e experiment) (measured, error) {
 	found := measured{}
 	for _, t := range trials {
 		var err error
-		if found[t.kind], err = t.finish(ctx); err != nil {
+		found[t.kind], err = t.finish(ctx)
+		if err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", t.kind, err))
 		}
 	}
@@ -107,10 +108,12 @@ func (b *bench) measure(ctx context.Context, e experiment) (measured, error) {
 }
 
 func (b *bench) open(ctx context.Context, t *trial, k kind, e experiment) (err error) {
-	if t.server, err = b.start(ctx, k, e); err != nil {
+	t.server, err = b.start(ctx, k, e)
+	if err != nil {
 		return err
 	}
-	if t.out, err = os.Create(b.file(e, k, ".jsonl")); err != nil {
+	t.out, err = os.Create(b.file(e, k, ".jsonl"))
+	if err != nil {
 		return err
 	}
 	config := endpoint.Config{URL: t.url, Timeout: 5 * time.Minute}
@@ -122,12 +125,16 @@ func (b *bench) open(ctx context.Context, t *trial, k kind, e experiment) (err e
 		return err
 	}
 	options := e.options
-	options.Model, options.Label, options.Seed = modelName(0), string(k), b.seed
-	options.Restart, options.Emit = t.restart, t.emit
+	options.Model = modelName(0)
+	options.Label = string(k)
+	options.Seed = b.seed
+	options.Restart = t.restart
+	options.Emit = t.emit
 	if e.timeCPU {
 		options.AwaitRest = t.awaitRest
 	}
-	if t.session, err = profile.Open(ctx, connected, options); err != nil {
+	t.session, err = profile.Open(ctx, connected, options)
+	if err != nil {
 		return err
 	}
 	_, err = t.awaitRest(ctx)

@@ -35,8 +35,11 @@ func (b *bench) copies(n int) ([]model, error) {
 		found, _ := filepath.Glob(filepath.Join(folder, m.name+".*.gguf"))
 		if len(found) > 0 {
 			m.path = found[0]
-		} else if m.path, err = b.copy(folder, i); err != nil {
-			return nil, err
+		} else {
+			m.path, err = b.copy(folder, i)
+			if err != nil {
+				return nil, err
+			}
 		}
 		m.digest = strings.Split(filepath.Base(m.path), ".")[1]
 	}

@@ -62,13 +62,16 @@ func (b *bench) start(ctx context.Context, k kind, e experiment) (s *server, err
 	}
 	address := "127.0.0.1:" + port
 	s = &server{kind: k, url: "http://" + address}
-	if s.home, err = os.MkdirTemp(b.dir, "home"); err != nil {
+	s.home, err = os.MkdirTemp(b.dir, "home")
+	if err != nil {
 		return s, err
 	}
-	if s.log, err = os.Create(b.file(e, k, ".log")); err != nil {
+	s.log, err = os.Create(b.file(e, k, ".log"))
+	if err != nil {
 		return s, err
 	}
-	window, room := strconv.Itoa(b.window), strconv.Itoa(max(e.room, 1))
+	window := strconv.Itoa(b.window)
+	room := strconv.Itoa(max(e.room, 1))
 	switch k {
 	case evenpace:
 		s.spec = process.Spec{Path: b.evenpace, Args: []string{"serve"}, Env: []string{
@@ -145,7 +148,8 @@ func (b *bench) fillOllama(ctx context.Context, s *server, models []model) (err 
 	b.ollamaVersion = about.Version
 	template := []byte(chatML)
 	if b.template != "" {
-		if template, err = os.ReadFile(b.template); err != nil {
+		template, err = os.ReadFile(b.template)
+		if err != nil {
 			return err
 		}
 	}
@@ -173,7 +177,8 @@ func (s *server) restart(ctx context.Context) (err error) {
 	if s.process != nil {
 		s.process.Stop(30 * time.Second)
 	}
-	if s.process, err = process.Start(s.spec); err != nil {
+	s.process, err = process.Start(s.spec)
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
@@ -250,7 +255,8 @@ func (s *server) awaitRest(ctx context.Context) (time.Time, error) {
 			return since, fmt.Errorf("%s is gone (%w); see %s", s.kind, err, s.log.Name())
 		}
 		if since.IsZero() || (usage.CPU-used).Abs() > stretch/10 {
-			since, used = time.Now(), usage.CPU
+			since = time.Now()
+			used = usage.CPU
 		} else if time.Since(since) >= stretch {
 			return since, nil
 		}

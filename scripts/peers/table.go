@@ -45,7 +45,8 @@ func (r row) markdown(m measured) string {
 
 // want judges a value, unless it was not measured.
 func (r row) want(target string, value float64, meets func(float64) bool) row {
-	r.target, r.verdict = target, "**missed**"
+	r.target = target
+	r.verdict = "**missed**"
 	if math.IsNaN(value) {
 		r.verdict = notJudged
 	} else if meets(value) {
@@ -105,7 +106,8 @@ func (r row) lead(peers ...kind) (times float64, text string) {
 		return math.NaN(), ""
 	}
 	best := slices.MinFunc(peers, func(a, b kind) int { return cmp.Compare(r.values[a], r.values[b]) })
-	if times = r.values[best] / r.values[evenpace]; times < 1 {
+	times = r.values[best] / r.values[evenpace]
+	if times < 1 {
 		return times, fmt.Sprintf("%sx later than %s", web.Number(1/times), best)
 	}
 	return times, fmt.Sprintf("%sx sooner than %s", web.Number(times), best)

@@ -61,13 +61,15 @@ func generation(r route, model string, turns []string, limit int, stream bool) c
 	if r.limit == "" {
 		body["options"] = object{"num_predict": limit, "temperature": 0}
 	} else {
-		body[r.limit], body["temperature"] = limit, 0
+		body[r.limit] = limit
+		body["temperature"] = 0
 	}
 	var messages []object
 	for i, turn := range turns {
 		messages = append(messages, object{"role": []string{"user", "assistant"}[i%2], "content": turn})
 	}
-	if body[r.input] = messages; r.input == "prompt" {
+	body[r.input] = messages
+	if r.input == "prompt" {
 		body[r.input] = strings.Join(turns, " ")
 	}
 	if !stream {
@@ -109,7 +111,8 @@ func (c call) send(ctx context.Context, url string) reply {
 		source = slowReader{source}
 	}
 	r := c.read(source)
-	r.status, r.id = response.StatusCode, response.Header.Get("X-Request-Id")
+	r.status = response.StatusCode
+	r.id = response.Header.Get("X-Request-Id")
 	if r.answered() && r.status != http.StatusOK {
 		r.err = errors.New("an error status without a message")
 	}

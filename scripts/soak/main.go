@@ -57,7 +57,8 @@ func main() {
 }
 
 func inTemporaryFolder(ctx context.Context, o options) (err error) {
-	if o.dir, err = os.MkdirTemp("", "evenpace-soak"); err != nil {
+	o.dir, err = os.MkdirTemp("", "evenpace-soak")
+	if err != nil {
 		return err
 	}
 	if err := run(ctx, o); err != nil {
@@ -84,7 +85,8 @@ func run(ctx context.Context, o options) error {
 	defer server.Close()
 	s := newSoak(o, server)
 	for name, kind := range models {
-		if s.files[name], err = server.AddModel(name, testmodel.Spec{Kind: kind}); err != nil {
+		s.files[name], err = server.AddModel(name, testmodel.Spec{Kind: kind})
+		if err != nil {
 			return err
 		}
 	}

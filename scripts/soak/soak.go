@@ -81,7 +81,8 @@ func (s *soak) tenths(ctx context.Context) error {
 			if err := s.mix(ctx, n, faults[tenth]); err != nil {
 				return err
 			}
-			busy, left = busy+time.Since(began), left-n
+			busy = busy + time.Since(began)
+			left = left - n
 			if speeds[tenth] != nil {
 				if err := s.measure(ctx, speeds[tenth]); err != nil {
 					return fmt.Errorf("measuring speed: %w", err)

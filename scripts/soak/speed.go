@@ -61,7 +61,9 @@ func (s *soak) measure(ctx context.Context, into *speed) error {
 		for pair := 0; pair < timedPairs[d] && err == nil; pair++ {
 			ours, ourErr := timed(s.server.URL)
 			bare, bareErr := timed("http://" + address)
-			into.ours[d], into.probe[d], err = append(into.ours[d], ours), append(into.probe[d], bare), errors.Join(ourErr, bareErr)
+			into.ours[d] = append(into.ours[d], ours)
+			into.probe[d] = append(into.probe[d], bare)
+			err = errors.Join(ourErr, bareErr)
 		}
 		if err != nil {
 			return err

@@ -53,7 +53,9 @@ func (u *user) next() call {
 func (u *user) nextTurn() call {
 	chat := &u.chats[u.random.IntN(len(u.chats))]
 	if len(chat.turns) == 0 || u.chance(15) {
-		chat.model, chat.route, chat.turns = mainModel, pick(u, textRoutes...), nil
+		chat.model = mainModel
+		chat.route = pick(u, textRoutes...)
+		chat.turns = nil
 		if u.chance(12) {
 			chat.model = pick(u, "window", "recurrent")
 		}
@@ -66,7 +68,8 @@ func (u *user) nextTurn() call {
 	if u.chance(2) {
 		limit = 100
 	}
-	chat.turns, u.waiting = append(chat.turns, question), chat
+	chat.turns = append(chat.turns, question)
+	u.waiting = chat
 	if u.chance(4) {
 		c := generation(chat.route, chat.model, chat.turns, 2000, u.chance(70))
 		c.leaveAfter = time.Duration(1+u.random.IntN(60)) * time.Millisecond

@@ -74,7 +74,8 @@ func run(weights, only string, threads int) error {
 		}
 		verdict := "ok  "
 		if err != nil {
-			verdict, summary = "FAIL", err.Error()
+			verdict = "FAIL"
+			summary = err.Error()
 			failed++
 		}
 		fmt.Printf("%s %-18s %4.0fs  %s\n", verdict, l.name, time.Since(began).Seconds(), summary)

@@ -61,7 +61,8 @@ type polls struct {
 var polledPaths = []string{"/health", "/metrics", "/ping", "/slots", "/props", "/v1/models", "/api/tags", "/api/ps", "/api/version"}
 
 func (p *polls) add(h *hit, path []byte) {
-	if p.count++; p.count > 1 {
+	p.count++
+	if p.count > 1 {
 		return
 	}
 	p.first = timing.Quote{Line: h.line, Text: "a health check or a listing"}
@@ -94,7 +95,9 @@ func (s *session) ginLine(h *hit) {
 	if route := routeOf(path); route != nil {
 		s.access.ollamaRoutes = true
 		r := s.ollama.takeNext()
-		if r.Total, r.Logged.Line = took, h.line; dated(h.at) {
+		r.Total = took
+		r.Logged.Line = h.line
+		if dated(h.at) {
 			r.Start = h.at.Add(-took)
 		}
 		if s.log.access.wantsNext() {
@@ -112,7 +115,8 @@ func requestBefore(h *hit) (path []byte, _ *route) {
 	for at > 0 && before[at-1] > ' ' {
 		at--
 	}
-	if path = before[at:]; !bytes.HasSuffix(trimSpace(before[:at]), []byte("POST")) {
+	path = before[at:]
+	if !bytes.HasSuffix(trimSpace(before[:at]), []byte("POST")) {
 		return path, nil
 	}
 	return path, routeOf(path)
@@ -143,7 +147,8 @@ type uvicornLog struct {
 // served records a finished request of an access log.
 func (s *session) served(r *timing.Record, route *route, status int) {
 	s.access.requests++
-	r.Route, r.Outcome = route.path, cmp.Or(r.Outcome, outcomeOf(status))
+	r.Route = route.path
+	r.Outcome = cmp.Or(r.Outcome, outcomeOf(status))
 	// Not every log shows a load end, but an answer that no other model can have given does.
 	if l := s.loads.pending; l != nil && (l.ready || r.Outcome == timing.Completed && s.aloneInMemory(l)) {
 		l.ready = true
@@ -153,14 +158,19 @@ func (s *session) served(r *timing.Record, route *route, status int) {
 	if t := s.engines.lastTimed(); t != nil && !route.embeds {
 		m = t.model
 	}
-	r.Model, r.Setup, r.Logged.Run, r.Logged.Order = m.name, m.setup, m.run, s.log.nextOrder()
+	r.Model = m.name
+	r.Setup = m.setup
+	r.Logged.Run = m.run
+	r.Logged.Order = s.log.nextOrder()
 	if status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests {
 		s.log.addEvent(timing.Event{Kind: timing.TurnedAway, Model: m.name, At: s.now,
 			Logged: timing.LoggedEvent{Line: r.Logged.Line, Text: r.Logged.Text}})
 	}
 	if r.Outcome != timing.Rejected {
 		s.engines.claim(s.now)
-		if m.served, m.displaced = true, false; !r.Start.IsZero() {
+		m.served = true
+		m.displaced = false
+		if !r.Start.IsZero() {
 			s.splitWait(r, m)
 		}
 	}
@@ -226,13 +236,15 @@ func (s *session) splitWait(r *timing.Record, m *model) {
 	slots, known := s.slotsFor(m)
 	if n := len(m.ends); n >= slots {
 		if waited := m.ends[n-slots].Sub(r.Start) - r.Load; waited > stampError {
-			r.Queue, r.Logged.QueueGuessed = min(waited, r.Total-r.Load), !known
+			r.Queue = min(waited, r.Total-r.Load)
+			r.Logged.QueueGuessed = !known
 		}
 	}
 	if len(m.ends) >= 2*maxSlots {
 		m.ends = m.ends[:copy(m.ends, m.ends[maxSlots:])]
 	}
-	m.ends, m.lastUsed = append(m.ends, end), end
+	m.ends = append(m.ends, end)
+	m.lastUsed = end
 }
 
 // slotsFor counts the slots of every loaded model that could have served a request.

@@ -68,7 +68,8 @@ func uptimeStamp(h *hit) time.Time {
 	const shape = ".00.000.000"
 	before := h.before(80)
 	for end := len(before); ; {
-		if end = bytes.LastIndexByte(before[:end], '.'); end < len(".00.000")+1 {
+		end = bytes.LastIndexByte(before[:end], '.')
+		if end < len(".00.000")+1 {
 			return time.Time{}
 		}
 		start := end - len(".00.000")
@@ -90,7 +91,8 @@ func vllmStamp(h *hit) time.Time {
 	const shape = "00-00 00:00:00"
 	before := h.before(lookBack)
 	for end := len(before); ; {
-		if end = bytes.LastIndexByte(before[:end], '-'); end < 2 {
+		end = bytes.LastIndexByte(before[:end], '-')
+		if end < 2 {
 			return time.Time{}
 		}
 		if n, ok := shaped(before[end-2:], shape); ok {
@@ -111,7 +113,8 @@ func goDuration(text []byte) (time.Duration, bool) {
 	seconds := 0.0
 	for len(text) > 0 && isDigit(text[0]) {
 		end := numberEnd(text, 0)
-		value, unit := parseNumber(text[:end]), text[end:]
+		value := parseNumber(text[:end])
+		unit := text[end:]
 		switch {
 		case len(unit) == 0:
 			return 0, false
@@ -126,7 +129,8 @@ func goDuration(text []byte) (time.Duration, bool) {
 		case unit[0] != 's':
 			value /= 1e6
 		}
-		seconds, text = seconds+value, unit[1:]
+		seconds = seconds + value
+		text = unit[1:]
 	}
 	return duration(seconds), true
 }

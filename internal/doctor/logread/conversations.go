@@ -44,10 +44,12 @@ func (c *chains) extend(now turn, fits func(earlier turn) bool) (previous turn) 
 	at := c.next
 	for i, earlier := range c.recent {
 		if earlier.number > previous.number && fits(earlier) {
-			at, previous = i, earlier
+			at = i
+			previous = earlier
 		}
 	}
-	if now.number = previous.number + 1; previous.number == 0 {
+	now.number = previous.number + 1
+	if previous.number == 0 {
 		c.next = (c.next + 1) % len(c.recent)
 	}
 	c.recent[at] = now
@@ -65,9 +67,12 @@ func (c *conversations) follow(t *task) {
 	common := max(t.common, int(t.similarity*float64(t.PromptTokens)))
 	switch {
 	case t.CachedTokens < common/2:
-		t.RereadTokens, t.Miss = min(common, t.PromptTokens)-t.CachedTokens, cmp.Or(t.Miss, timing.MissUnused)
+		t.RereadTokens = min(common, t.PromptTokens) - t.CachedTokens
+		t.Miss = cmp.Or(t.Miss, timing.MissUnused)
 	case previous.number >= 2 && t.CachedTokens < previous.end/2:
-		t.RereadTokens, t.Miss, t.Logged.RereadGuessed = min(previous.end, now.prompt)-t.CachedTokens, timing.MissDiverged, true
+		t.RereadTokens = min(previous.end, now.prompt) - t.CachedTokens
+		t.Miss = timing.MissDiverged
+		t.Logged.RereadGuessed = true
 	default:
 		t.Miss = ""
 	}

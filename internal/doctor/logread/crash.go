@@ -74,6 +74,9 @@ func (s *session) crash(h *hit, detail string) {
 		return
 	}
 	m.ended = timing.Crash
-	s.event(timing.Crashed, h, func(e *timing.Event) { e.At, e.Detail = s.now, detail })
+	s.event(timing.Crashed, h, func(e *timing.Event) {
+		e.At = s.now
+		e.Detail = detail
+	})
 	s.stopEngines()
 }

@@ -101,7 +101,8 @@ func utf16Order(head []byte) (unicode.Endianness, bool) {
 			zeros[i%2]++
 		}
 	}
-	most, few := len(head)/3, len(head)/32
+	most := len(head) / 3
+	few := len(head) / 32
 	switch {
 	case bytes.HasPrefix(head, []byte{0xff, 0xfe}), zeros[1] > most && zeros[0] <= few:
 		return unicode.LittleEndian, true

@@ -26,12 +26,14 @@ func layoutOf(head []byte) layout {
 	}
 	var raw, plain [][]byte
 	for text := range bytes.SplitSeq(head, []byte{l.newline}) {
-		if text = bytes.TrimRight(text, "\r"); len(text) > 0 {
+		text = bytes.TrimRight(text, "\r")
+		if len(text) > 0 {
 			raw = append(raw, text)
 			plain = append(plain, stripCell(stripQuoting(stripEscapes(text, new([]byte)))))
 		}
 	}
-	l.prefix, l.width = commonPrefix(plain), wrapWidth(raw)
+	l.prefix = commonPrefix(plain)
+	l.width = wrapWidth(raw)
 	l.newestFirst = newestFirst(plain)
 	return l
 }
@@ -106,11 +108,15 @@ func cutJournal(text []byte) (service, rest []byte) {
 // are just that long, none is longer, and what follows them begins differently.
 func wrapWidth(lines [][]byte) int {
 	const narrowest, widest = 60, 400
-	width, full, continued := 0, 0, 0
+	width := 0
+	full := 0
+	continued := 0
 	for i, text := range lines {
 		n := utf8.RuneCount(text)
 		if n > width {
-			width, full, continued = n, 0, 0
+			width = n
+			full = 0
+			continued = 0
 		}
 		if n == width && i+1 < len(lines) {
 			full++
@@ -160,7 +166,8 @@ func newestFirst(lines [][]byte) bool {
 		var last [][]byte
 		rises, falls := 0, 0
 		for _, text := range lines {
-			if text = text[:min(len(text), 2*maxPrefix)]; !bytes.Contains(text, []byte(counter.sign)) {
+			text = text[:min(len(text), 2*maxPrefix)]
+			if !bytes.Contains(text, []byte(counter.sign)) {
 				continue
 			}
 			now := counter.value.FindSubmatch(text)
@@ -171,7 +178,10 @@ func newestFirst(lines [][]byte) bool {
 			for i := 1; i < len(last) && order == 0; i++ {
 				order = cmp.Or(cmp.Compare(len(now[i]), len(last[i])), bytes.Compare(now[i], last[i]))
 			}
-			if rises, falls, last = rises+max(order, 0), falls-min(order, 0), now; rises+falls == enough {
+			rises = rises + max(order, 0)
+			falls = falls - min(order, 0)
+			last = now
+			if rises+falls == enough {
 				break
 			}
 		}

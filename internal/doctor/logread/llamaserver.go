@@ -26,7 +26,10 @@ var llamaServerPhrases = []phrase{
 	taskPhrase("n_ctx_slot = %d, n_keep = %d, %w = %d", func(t *task, h *hit) { t.PromptTokens = h.int(3) }),
 	taskPhrase("n_past = %d, slot.prompt.tokens.size()", func(t *task, h *hit) { t.common = h.int(0) }),
 	taskPhrase("forcing full prompt re-processing", func(t *task, _ *hit) { t.Miss = timing.MissNoRewind }),
-	taskPhrase("n_decoded = %d, tg =", func(t *task, h *hit) { t.generated, t.progress = h.int(0), h.line }),
+	taskPhrase("n_decoded = %d, tg =", func(t *task, h *hit) {
+		t.generated = h.int(0)
+		t.progress = h.line
+	}),
 	slotPhrase("stop processing: %w = %d, truncated = %d", func(s *session, h *hit, id int) {
 		s.release(s.engineOf(h), id, h.int(1), h)
 	}),
@@ -35,14 +38,19 @@ var llamaServerPhrases = []phrase{
 	}},
 	{text: "cancel task, id_task = %d", server: timing.LlamaServer, stamp: uptimeStamp, apply: func(s *session, h *hit) {
 		if t := s.engineOf(h).task(h.int(0)); t != nil && !t.done {
-			t.Outcome, t.left, t.Logged.Line, t.Logged.Text = timing.Cancelled, h.at, h.line, h.excerpt()
+			t.Outcome = timing.Cancelled
+			t.left = h.at
+			t.Logged.Line = h.line
+			t.Logged.Text = h.excerpt()
 		}
 	}},
 
 	{text: "slot context shift", apply: func(s *session, h *hit) {
 		if t := s.engineOf(h).task(leadingTask(h)); t != nil {
-			if t.Logged.Shifts++; t.Outcome == "" {
-				t.Logged.Line, t.Logged.Text = h.line, h.excerpt()
+			t.Logged.Shifts++
+			if t.Outcome == "" {
+				t.Logged.Line = h.line
+				t.Logged.Text = h.excerpt()
 			}
 		}
 		s.event(timing.ContextShift, h)
@@ -65,10 +73,13 @@ var llamaServerPhrases = []phrase{
 	{text: "exiting due to model loading error", apply: crashed("the model could not be loaded")},
 	{text: "server is exiting sleeping state", server: timing.LlamaServer, apply: func(s *session, _ *hit) {
 		s.finishLoad()
-		s.loads.managed, s.loads.current().ended, s.engines.waking = true, timing.Idle, true
+		s.loads.managed = true
+		s.loads.current().ended = timing.Idle
+		s.engines.waking = true
 	}},
 	{text: "spawning server instance with name=%w on port %d", server: timing.LlamaServer, stamp: uptimeStamp, apply: func(s *session, h *hit) {
-		s.loads.managed, s.engines.routed = true, true
+		s.loads.managed = true
+		s.engines.routed = true
 		s.beginLoad(safeName(h.word(0)), h).began = time.Time{} // the child has a clock of its own
 	}},
 	{text: "removing LRU name=%w", server: timing.LlamaServer, apply: func(s *session, h *hit) {
@@ -127,7 +138,10 @@ func trailingTask(h *hit) int {
 }
 
 func (s *session) tooLong(h *hit) {
-	s.event(timing.TooLong, h, func(e *timing.Event) { e.Logged.Tokens, e.Logged.Limit = h.int(0), h.int(1) })
+	s.event(timing.TooLong, h, func(e *timing.Event) {
+		e.Logged.Tokens = h.int(0)
+		e.Logged.Limit = h.int(1)
+	})
 }
 
 func (s *session) serverLoad(h *hit) {

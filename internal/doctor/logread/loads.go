@@ -100,9 +100,12 @@ func (s *session) loading(h *hit) *load {
 }
 
 func (l *load) becomeReady(h *hit, took time.Duration) {
-	l.ready, l.Duration, l.Logged.Ready = true, took, h.quote()
+	l.ready = true
+	l.Duration = took
+	l.Logged.Ready = h.quote()
 	if dated(h.at) {
-		l.At, l.began = h.at, h.at.Add(-took)
+		l.At = h.at
+		l.began = h.at.Add(-took)
 	}
 }
 
@@ -127,13 +130,16 @@ func (s *session) finishLoad() {
 	if l == nil {
 		return
 	}
-	s.loads.pending, s.loads.last = nil, l
+	s.loads.pending = nil
+	s.loads.last = l
 	s.loads.count++
 	s.machine.place(l)
 	m := s.loads.model(l.Model)
 	l.Reason, l.Detail = s.loads.reason(m, l, s.access.requests > 0)
-	l.Window, l.Threads = l.window, cmp.Or(l.Threads, max(0, int(l.threads)))
-	if l.Logged.EarlierVRAM = m.wholeInVRAM; l.Layers > 0 && l.GPULayers == l.Layers {
+	l.Window = l.window
+	l.Threads = cmp.Or(l.Threads, max(0, int(l.threads)))
+	l.Logged.EarlierVRAM = m.wholeInVRAM
+	if l.Layers > 0 && l.GPULayers == l.Layers {
 		m.wholeInVRAM = l.Logged.FreeVRAM
 	}
 	s.log.addEvent(l.Event)
@@ -204,7 +210,9 @@ func (s *session) reboot() {
 	s.finishLoad()
 	s.stopEngines()
 	s.loads.boot++
-	s.loads.models, s.loads.recent, s.loads.last = nil, nil, nil
+	s.loads.models = nil
+	s.loads.recent = nil
+	s.loads.last = nil
 }
 
 func (all *loads) model(name string) *model {

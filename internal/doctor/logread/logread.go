@@ -55,7 +55,8 @@ func Read(r io.Reader) (Log, error) {
 			text.add(l)
 		}
 	})
-	if log.CutShort = errors.Is(err, io.ErrUnexpectedEOF); err != nil && !log.CutShort {
+	log.CutShort = errors.Is(err, io.ErrUnexpectedEOF)
+	if err != nil && !log.CutShort {
 		return Log{}, err
 	}
 	text.flush(true)

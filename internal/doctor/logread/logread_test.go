@@ -137,9 +137,11 @@ func TestAThinSampleIsEvenAndAddsUp(t *testing.T) {
 		s.add(&timing.LoggedRecord{Line: i}, limit)
 	}
 	kept := s.values(func(r *timing.LoggedRecord) *timing.Weight { return &r.Weight })
-	sum, early := 0, 0
+	sum := 0
+	early := 0
 	for _, r := range kept {
-		if sum += r.Weight.Count(); r.Line < total/2 {
+		sum += r.Weight.Count()
+		if r.Line < total/2 {
 			early++
 		}
 	}

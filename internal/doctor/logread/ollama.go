@@ -15,7 +15,8 @@ var ollamaPhrases = append([]phrase{
 	{text: "general.name str = ", apply: (*session).nameModel},
 	{text: "loaded meta data with %d key-value pairs and %d tensors from", apply: func(s *session, h *hit) {
 		path, _, _ := bytes.Cut(h.after(maxWord), []byte("(version"))
-		if name := modelName(path); !bytes.Contains(path, []byte(".gguf")) {
+		name := modelName(path)
+		if !bytes.Contains(path, []byte(".gguf")) {
 			s.ollama.described = name
 		} else if l := s.loading(h); l.Model == "" {
 			l.Model = name
@@ -55,7 +56,10 @@ var ollamaPhrases = append([]phrase{
 	`llama runner terminated" error="exit status 0xc`: (*session).ollamaCrash,
 
 	`truncating input prompt" limit=%d prompt=%d`: func(s *session, h *hit) {
-		s.event(timing.PromptCut, h, func(e *timing.Event) { e.Logged.Limit, e.Logged.Tokens = h.int(0), h.int(1) })
+		s.event(timing.PromptCut, h, func(e *timing.Event) {
+			e.Logged.Limit = h.int(0)
+			e.Logged.Tokens = h.int(1)
+		})
 	},
 	"truncating input messages which exceed context length": notes(timing.PromptCut),
 	"context limit hit - shifting": func(s *session, h *hit) {
@@ -66,9 +70,12 @@ var ollamaPhrases = append([]phrase{
 	"request due to client closing the connection":   notes(timing.TurnedAway),
 	`loading cache slot" id=%d cache=%d prompt=%d used=%d`: func(s *session, h *hit) {
 		r := &s.ollama.next
-		r.PromptTokens, r.CachedTokens = h.int(2), h.int(3)
+		r.PromptTokens = h.int(2)
+		r.CachedTokens = h.int(3)
 		if held := h.int(1); continues(held, r.PromptTokens) && r.CachedTokens < held/2 {
-			r.RereadTokens, r.Miss, r.Logged.RereadGuessed = held-r.CachedTokens, timing.MissDiverged, true
+			r.RereadTokens = held - r.CachedTokens
+			r.Miss = timing.MissDiverged
+			r.Logged.RereadGuessed = true
 		}
 	},
 	`cache miss" total=%d matched=%d cached=%d`: (*session).mlxCache,
@@ -130,7 +137,8 @@ var (
 func (s *session) ollamaStarted(h *hit) {
 	s.reboot()
 	settings := h.rest()
-	s.ollama.parallel, s.access.resident = parallelSetting.intIn(settings), 0
+	s.ollama.parallel = parallelSetting.intIn(settings)
+	s.access.resident = 0
 	s.machine.gpuError = timing.Quote{}
 	s.loads.keepAlive = defaultKeepAlive
 	if keepAlive, ok := goDuration([]byte(keepAliveSetting.wordIn(settings))); ok {
@@ -161,7 +169,8 @@ func (s *session) figures() *timing.LoggedEvent {
 
 func (s *session) ollamaFreeRAM(h *hit) {
 	figures := s.figures()
-	figures.FreeRAM, figures.FreeVRAM = size(h.float(2), h.word(3)), 0
+	figures.FreeRAM = size(h.float(2), h.word(3))
+	figures.FreeVRAM = 0
 }
 
 func (s *session) ollamaFreeVRAM(h *hit) { s.figures().FreeVRAM += size(h.float(1), h.word(2)) }
@@ -171,8 +180,10 @@ func (s *session) ollamaEstimate(h *hit) {
 	if pending := s.loads.pending; pending != nil && !pending.ready && pending.slots == 0 {
 		l = pending
 	}
-	l.estimate, l.layersEstimate = h.quote(), [2]int{h.int(2), h.int(1)}
-	if l.layers = cmp.Or(count(h.int(0)), none); h.word(0)[0] == '-' {
+	l.estimate = h.quote()
+	l.layersEstimate = [2]int{h.int(2), h.int(1)}
+	l.layers = cmp.Or(count(h.int(0)), none)
+	if h.word(0)[0] == '-' {
 		l.layers = automatic
 	}
 	// On the CPU, the memory that it calls available is the system's.
@@ -225,16 +236,21 @@ func (s *session) ollamaLoad(h *hit) {
 	upcoming := s.ollama.upcoming
 	s.ollama.upcoming = load{}
 	l := s.beginLoad(modelName(path), h)
-	l.options, l.placement = upcoming.options, upcoming.placement
-	l.Logged.FreeRAM, l.Logged.FreeVRAM = upcoming.Logged.FreeRAM, upcoming.Logged.FreeVRAM
+	l.options = upcoming.options
+	l.placement = upcoming.placement
+	l.Logged.FreeRAM = upcoming.Logged.FreeRAM
+	l.Logged.FreeVRAM = upcoming.Logged.FreeVRAM
 	if window == 0 {
 		return // the options follow in a load request
 	}
-	l.slots, l.batch = flagValue(command, slotsFlags), flagValue(command, batchFlags)
-	l.window, l.threads = window/max(1, l.slots), count(flagValue(command, threadFlags))
+	l.slots = flagValue(command, slotsFlags)
+	l.batch = flagValue(command, batchFlags)
+	l.window = window / max(1, l.slots)
+	l.threads = count(flagValue(command, threadFlags))
 	if bytes.Contains(h.text[h.start:h.end], []byte("llama-server")) {
 		// From 0.30, these flags are there only if a request asked for them.
-		l.layers, l.threads = automatic, cmp.Or(l.threads, automatic)
+		l.layers = automatic
+		l.threads = cmp.Or(l.threads, automatic)
 		if asked, ok := findFlag(command, layerFlags); ok {
 			l.layers = cmp.Or(count(asked.int(0)), none)
 		}
@@ -258,9 +274,12 @@ func (s *session) ollamaCommit(h *hit) {
 		s.beginLoad("", h)
 	}
 	l := s.loads.pending
-	l.slots, l.batch, l.threads = max(1, m.int(0)), m.int(1), count(m.int(3))
+	l.slots = max(1, m.int(0))
+	l.batch = m.int(1)
+	l.threads = count(m.int(3))
 	l.window = m.int(2) / l.slots
-	l.Logged.Line, l.Logged.Text = h.line, h.excerpt()+" … "+m.excerpt()
+	l.Logged.Line = h.line
+	l.Logged.Text = h.excerpt() + " … " + m.excerpt()
 }
 
 func (s *session) ollamaReady(h *hit) {
@@ -283,9 +302,11 @@ func (s *session) mlxReady(h *hit) {
 
 func (s *session) mlxCache(h *hit) {
 	r := &s.ollama.next
-	r.PromptTokens, r.CachedTokens = h.int(0), h.int(2)
+	r.PromptTokens = h.int(0)
+	r.CachedTokens = h.int(2)
 	if matched := h.int(1); r.CachedTokens < matched/2 {
-		r.RereadTokens, r.Miss = matched-r.CachedTokens, timing.MissNoRewind
+		r.RereadTokens = matched - r.CachedTokens
+		r.Miss = timing.MissNoRewind
 	}
 }
 
@@ -294,8 +315,10 @@ func (s *session) ollamaTimedOut(h *hit) {
 }
 
 func (s *session) ollamaCrash(h *hit) {
-	detail, rest := "", h.rest()
-	switch rest = rest[:min(len(rest), 200)]; {
+	detail := ""
+	rest := h.rest()
+	rest = rest[:min(len(rest), 200)]
+	switch {
 	case bytes.Contains(rest, []byte("out of memory")), bytes.Contains(rest, []byte("unable to allocate")):
 		detail = "it ran out of memory"
 	case bytes.Contains(rest, []byte("killed")):

@@ -26,17 +26,20 @@ func (o *overlaps) clockAt(stamp time.Time) time.Duration {
 }
 
 func (o *overlaps) end(t *task, stamp time.Time) {
-	if o.clockAt(stamp); stamp.IsZero() {
+	o.clockAt(stamp)
+	if stamp.IsZero() {
 		o.clock = max(o.clock, t.from+t.Total)
 	}
-	t.from, t.to = o.clock-t.Total, o.clock
+	t.from = o.clock - t.Total
+	t.to = o.clock
 }
 
 // hold takes a finished task, and gives those that can learn nothing more.
 // What it gives is valid until the next call.
 func (o *overlaps) hold(t *task, idle bool) []*task {
 	if o.given > heldTasks {
-		o.held, o.given = slices.Delete(o.held, 0, o.given-heldTasks), heldTasks
+		o.held = slices.Delete(o.held, 0, o.given-heldTasks)
+		o.given = heldTasks
 	}
 	for _, other := range o.held {
 		if other.to > t.from {
@@ -56,7 +59,8 @@ func (o *overlaps) hold(t *task, idle bool) []*task {
 
 func (o *overlaps) drain() []*task {
 	rest := o.held[o.given:]
-	o.held, o.given = o.held[:0], 0
+	o.held = o.held[:0]
+	o.given = 0
 	return rest
 }
 

@@ -55,7 +55,8 @@ func compile(source string) pattern {
 				s.text = source[:end+1]
 			}
 		}
-		p, source = append(p, s), source[len(s.text):]
+		p = append(p, s)
+		source = source[len(s.text):]
 	}
 	return p
 }
@@ -70,12 +71,15 @@ type match struct {
 
 // matchAt tries the pattern at one place. It never backtracks.
 func (p pattern) matchAt(text []byte, at int, m *match) bool {
-	start, captured := at, 0
+	start := at
+	captured := 0
 	for i := range p {
-		s, from := &p[i], at
+		s := &p[i]
+		from := at
 		switch s.kind {
 		case literalStep:
-			if at += len(s.text); at > len(text) || text[at-1] != s.text[len(s.text)-1] ||
+			at += len(s.text)
+			if at > len(text) || text[at-1] != s.text[len(s.text)-1] ||
 				len(s.text) > 1 && string(text[from:at]) != s.text {
 				return false
 			}
@@ -98,10 +102,14 @@ func (p pattern) matchAt(text []byte, at int, m *match) bool {
 		if at == from {
 			return false
 		}
-		m.captures[captured].start, m.captures[captured].end = int32(from), int32(at)
+		m.captures[captured].start = int32(from)
+		m.captures[captured].end = int32(at)
 		captured++
 	}
-	m.pattern, m.text, m.start, m.end = p, text, start, at
+	m.pattern = p
+	m.text = text
+	m.start = start
+	m.end = at
 	return true
 }
 
@@ -112,7 +120,8 @@ func (p pattern) find(text []byte) (m match, ok bool) {
 		if ahead < 0 {
 			return m, false
 		}
-		if at += ahead; p.matchAt(text, at, &m) {
+		at += ahead
+		if p.matchAt(text, at, &m) {
 			return m, true
 		}
 	}
@@ -154,14 +163,16 @@ func (m *match) int(i int) int {
 // Nothing that a pattern skips can get into it.
 func (m *match) excerpt() string {
 	out := make([]byte, 0, 160)
-	captured, quoted := 0, false
+	captured := 0
+	quoted := false
 	for _, s := range m.pattern {
 		switch s.kind {
 		case gapStep:
 			if s.text == `" ` && !quoted { // the phrase began within quotes
 				out = slices.Insert(out, 0, '"')
 			}
-			out, quoted = append(out, s.text...), quoted || strings.Contains(s.text, `"`)
+			out = append(out, s.text...)
+			quoted = quoted || strings.Contains(s.text, `"`)
 		case literalStep:
 			out = append(out, s.text...)
 		case skipStep:
@@ -239,7 +250,8 @@ func gapEnd(text []byte, at int) int {
 
 // wordEnd stops at a gap, but for the backslashes of a Windows path.
 func wordEnd(text []byte, at int) int {
-	start, limit := at, min(len(text), at+maxWord)
+	start := at
+	limit := min(len(text), at+maxWord)
 	for at < limit && (!gapBytes[text[at]] || text[at] == '\\') && wideGapAt(text, at) == 0 {
 		at++
 	}
@@ -276,7 +288,9 @@ func numberEnd(text []byte, at int) int {
 }
 
 func parseNumber(text []byte) float64 {
-	value, scale, fraction := 0.0, 1.0, false
+	value := 0.0
+	scale := 1.0
+	fraction := false
 	for i, b := range text[:min(len(text), 40)] {
 		switch {
 		case isDigit(b):

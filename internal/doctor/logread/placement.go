@@ -97,17 +97,21 @@ func (s *session) offloaded(h *hit) {
 	}
 	// A draft model or a projector is reported too, and has fewer layers.
 	if l := s.loading(h); h.int(1) >= l.Layers {
-		l.Layers, l.GPULayers, l.Logged.Placement = h.int(1), min(h.int(0), h.int(1)), h.quote()
+		l.Layers = h.int(1)
+		l.GPULayers = min(h.int(0), h.int(1))
+		l.Logged.Placement = h.quote()
 	}
 }
 
 func (s *session) weights(h *hit) {
-	l, amount := s.loading(h), size(h.float(1), h.word(2))
+	l := s.loading(h)
+	amount := size(h.float(1), h.word(2))
 	if !onCPU(h.word(0)) {
 		l.gpuBytes += amount
 		return
 	}
-	if l.cpuBytes += amount; l.Logged.Placement.Line == 0 {
+	l.cpuBytes += amount
+	if l.Logged.Placement.Line == 0 {
 		l.Logged.Placement = h.quote()
 	}
 }
@@ -123,7 +127,9 @@ func size(amount float64, unit []byte) int64 {
 }
 
 func (s *session) systemInfo(h *hit, threads, cpus int) {
-	s.machine.threads, s.machine.cpus, s.machine.counted = threads, cpus, h.quote()
+	s.machine.threads = threads
+	s.machine.cpus = cpus
+	s.machine.counted = h.quote()
 	s.buildFeatures(h)
 }
 
@@ -150,19 +156,27 @@ func (s *session) buildFeatures(h *hit) {
 func (m *machine) place(l *load) {
 	logged := &l.Logged
 	if l.Layers == 0 && l.gpuBytes == 0 && (l.cpuBytes > 0 || l.layersEstimate[0] > 0) {
-		l.GPULayers, l.Layers = l.layersEstimate[0], l.layersEstimate[1]
+		l.GPULayers = l.layersEstimate[0]
+		l.Layers = l.layersEstimate[1]
 		logged.Placement = cmp.Or(logged.Placement, l.estimate)
 	}
 	if l.ready && l.cpuBytes > 0 && l.gpuBytes == 0 {
-		l.GPULayers, l.Layers = 0, max(l.Layers, 1)
+		l.GPULayers = 0
+		l.Layers = max(l.Layers, 1)
 	}
 	if l.gpuBytes > 0 {
-		m.hasGPU, m.gpuError = true, timing.Quote{}
+		m.hasGPU = true
+		m.gpuError = timing.Quote{}
 	}
 	l.GPUExpected = (m.hasGPU || m.gpuError.Line > 0 || l.GPULayers > 0) && l.layers != none
-	logged.GPUGuessed, logged.GPUError = !m.hasGPU && l.GPULayers == 0, m.gpuError
+	logged.GPUGuessed = !m.hasGPU && l.GPULayers == 0
+	logged.GPUError = m.gpuError
 	logged.Bytes = l.cpuBytes + l.gpuBytes
-	logged.CPUs, logged.ThreadCount, logged.SlowBuild = m.cpus, m.counted, m.slowBuild
+	logged.CPUs = m.cpus
+	logged.ThreadCount = m.counted
+	logged.SlowBuild = m.slowBuild
 	l.Threads = m.threads
-	m.threads, m.counted, m.slowBuild = 0, timing.Quote{}, timing.Quote{}
+	m.threads = 0
+	m.counted = timing.Quote{}
+	m.slowBuild = timing.Quote{}
 }

@@ -34,17 +34,21 @@ func (p *profileRun) take(l line) bool {
 	if len(p.begun) == 0 && bytes.IndexByte(l.text, '{') < 0 {
 		return false
 	}
-	text, number := l.raw, l.number
+	text := l.raw
+	number := l.number
 	if inner, wrapped := bytes.CutPrefix(l.text, []byte(`{"log":"`)); wrapped {
 		text = inner
 	}
 	if len(p.begun) > 0 {
 		p.begun = append(p.begun, text...)
-		text, number, p.begun = p.begun, p.begunAt, p.begun[:0]
+		text = p.begun
+		number = p.begunAt
+		p.begun = p.begun[:0]
 	}
 	// A console breaks an event into lines, at its width or after a space.
 	if (l.runsOn || bytes.HasSuffix(text, []byte(" "))) && len(text) < longestEvent && bytes.Contains(text[:min(len(text), maxPrefix)], []byte(`{"`)) {
-		p.begun, p.begunAt = append(p.begun[:0], text...), number
+		p.begun = append(p.begun[:0], text...)
+		p.begunAt = number
 		return false
 	}
 	return p.readAll(text, number)
@@ -54,10 +58,12 @@ func (p *profileRun) readAll(text []byte, number int) bool {
 	if !bytes.Contains(text, []byte(`"event"`)) {
 		return false
 	}
-	taken, start := false, 0
+	taken := false
+	start := 0
 	for _, gap := range outerObject.FindAllIndex(text, -1) {
 		end := gap[1] - len(`{"`)
-		taken, start = p.read(text[start:end], number) || taken, end
+		taken = p.read(text[start:end], number) || taken
+		start = end
 	}
 	return p.read(text[start:], number) || taken
 }
@@ -82,14 +88,18 @@ func (p *profileRun) read(text []byte, number int) bool {
 		if len(p.seen) < maxKept {
 			p.seen[key] = true
 		}
-		r.ID, r.Model, r.Start = safeName([]byte(r.ID)), safeName([]byte(r.Model)), r.Start.UTC()
-		if r.Logged.Line = number; !dated(r.Start) || !dated(r.Start.Add(r.Total)) {
+		r.ID = safeName([]byte(r.ID))
+		r.Model = safeName([]byte(r.Model))
+		r.Start = r.Start.UTC()
+		r.Logged.Line = number
+		if !dated(r.Start) || !dated(r.Start.Add(r.Total)) {
 			r.Start = time.Time{}
 		}
 		r.Logged.Text = fmt.Sprintf("%s: %d prompt tokens, first token after %.2f s, %d tokens in %.2f s",
 			r.ID, r.PromptTokens, r.FirstToken.Seconds(), r.AnswerTokens, r.Answer.Seconds())
 		if strings.HasPrefix(r.ID, "reuse-") && readAgain(p.previous, r) {
-			r.RereadTokens, r.Miss = r.PromptTokens-r.CachedTokens, timing.MissUnused
+			r.RereadTokens = r.PromptTokens - r.CachedTokens
+			r.Miss = timing.MissUnused
 		}
 		p.previous = r
 		p.records.add(&r, maxKept)

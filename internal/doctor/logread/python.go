@@ -12,7 +12,8 @@ var pythonPhrases = []phrase{
 	}},
 	{text: "Llama.generate: %d prefix-match found but partial kv removal not supported", server: timing.LlamaCppPython, apply: func(s *session, h *hit) {
 		t := s.launch(s.engineOf(h), noTask, h)
-		t.common, t.Miss = h.int(0), timing.MissNoRewind
+		t.common = h.int(0)
+		t.Miss = timing.MissNoRewind
 	}},
 	{text: "Llama.generate: prefix-match hit", server: timing.LlamaCppPython, apply: func(s *session, h *hit) {
 		// Older versions don't say how much matched. Taking it to be all that
@@ -20,13 +21,16 @@ var pythonPhrases = []phrase{
 		e := s.engineOf(h)
 		last := e.latest
 		t := s.launch(e, noTask, h)
-		if t.Logged.DepthGuessed = true; last != nil && last.PromptTokens < longestGuessedDepth {
+		t.Logged.DepthGuessed = true
+		if last != nil && last.PromptTokens < longestGuessedDepth {
 			t.kept = last.PromptTokens + last.AnswerTokens
 		}
 	}},
 	{text: "Disconnected from client (via refresh/close)", server: timing.LlamaCppPython, apply: func(s *session, h *hit) {
 		if t := s.engineOf(h).task(noTask); t != nil && !t.done {
-			t.Outcome, t.Logged.Line, t.Logged.Text = timing.Cancelled, h.line, h.excerpt()
+			t.Outcome = timing.Cancelled
+			t.Logged.Line = h.line
+			t.Logged.Text = h.excerpt()
 		}
 	}},
 	{text: "Requested tokens (%d) exceed context window of %d", server: timing.LlamaCppPython, apply: (*session).tooLong},

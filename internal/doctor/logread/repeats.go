@@ -29,7 +29,8 @@ type keyed struct{ check, position uint32 }
 
 func (r *repeats) mark(hits []hit) {
 	if r.hashes == nil {
-		r.hashes, r.keys = new([remembered]uint64), new([remembered]keyed)
+		r.hashes = new([remembered]uint64)
+		r.keys = new([remembered]keyed)
 	}
 	// Hashing comes first so that the processor can overlap the look-ups, which miss its cache.
 	r.batch = r.batch[:0]
@@ -44,10 +45,13 @@ func (r *repeats) mark(hits []hit) {
 			r.replay++
 			continue
 		}
-		if r.replay = 0; id.key != 0 {
-			seen, check := &r.keys[id.key%remembered], uint32(id.key>>32)
+		r.replay = 0
+		if id.key != 0 {
+			seen := &r.keys[id.key%remembered]
+			check := uint32(id.key >> 32)
 			if position := r.count - int(uint32(r.count)-seen.position); seen.check == check && r.holds(position, id.hash) {
-				hits[i].repeat, r.replay = true, position+1
+				hits[i].repeat = true
+				r.replay = position + 1
 				r.takeBack(hits[:i], hits[i].service, position)
 				continue
 			}
@@ -89,7 +93,8 @@ func keyOf(h *hit, hash uint64, previous [2]uint64) uint64 {
 	if !h.phrase.measured {
 		return 0
 	}
-	text, decimals := h.text[h.start:h.end], 0
+	text := h.text[h.start:h.end]
+	decimals := 0
 	if point := bytes.LastIndexByte(text, '.') + 1; point > 0 {
 		decimals = digitsEnd(text, point) - point
 	}

@@ -55,7 +55,9 @@ func (s *sample[T]) values(weight func(*T) *timing.Weight) []T {
 	values = slices.Grow(values, len(s.kept))
 	for i, r := range s.kept {
 		values = append(values, r.value)
-		if n, i := uint64(len(s.kept)), uint64(i); s.level > 0 {
+		if s.level > 0 {
+			n := uint64(len(s.kept))
+			i := uint64(i)
 			*weight(&values[i]) = timing.Weight(s.seen*(i+1)/n - s.seen*i/n)
 		}
 	}
@@ -95,9 +97,12 @@ func (r *recorder) addEvent(e timing.Event) {
 
 func (r *recorder) history(server timing.Server, polls polls) timing.History {
 	history := r.History
-	history.Server, history.Polls, history.FirstPoll = server, polls.count, polls.first
+	history.Server = server
+	history.Polls = polls.count
+	history.FirstPoll = polls.first
 	recordWeight := func(r *timing.Record) *timing.Weight { return &r.Logged.Weight }
-	history.Records, history.Access = r.records.values(recordWeight), r.access.values(recordWeight)
+	history.Records = r.records.values(recordWeight)
+	history.Access = r.access.values(recordWeight)
 	history.Intervals = r.intervals.values(func(i *timing.Interval) *timing.Weight { return &i.Weight })
 
 	for _, s := range r.events {

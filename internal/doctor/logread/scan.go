@@ -141,7 +141,8 @@ func (s *scanner) flush(last bool) {
 	}
 
 	drop := max(0, s.next-lookBack)
-	s.text, s.next = s.text[:copy(s.text, s.text[drop:])], s.next-drop
+	s.text = s.text[:copy(s.text, s.text[drop:])]
+	s.next = s.next - drop
 	first := 0
 	for first+1 < len(s.lines) && s.lines[first+1].offset <= drop {
 		first++
@@ -153,11 +154,13 @@ func (s *scanner) flush(last bool) {
 }
 
 func (s *scanner) search(end int) {
-	index, line := phrases(), 0
+	index := phrases()
+	line := 0
 	s.hits = s.hits[:0]
 	var m match
 	for {
-		if s.next = index.next(s.text, s.next, end); s.next >= end {
+		s.next = index.next(s.text, s.next, end)
+		if s.next >= end {
 			return
 		}
 		candidates := index.buckets[index.bucket[anchor(s.text[s.next:])]]
@@ -174,10 +177,12 @@ func (s *scanner) search(end int) {
 			m.end += p.extent(s.text[m.end:])
 		}
 		s.hits = append(s.hits, hit{match: m, phrase: p, line: s.lines[line].number, service: s.lines[line].service})
-		if h := &s.hits[len(s.hits)-1]; p.stamp != nil {
+		if p.stamp != nil {
+			h := &s.hits[len(s.hits)-1]
 			h.at = p.stamp(h)
 		}
-		if s.next = m.end; p.private != nil {
+		s.next = m.end
+		if p.private != nil {
 			s.next += p.private(s.text[m.end:])
 		}
 	}

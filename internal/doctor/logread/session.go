@@ -66,7 +66,8 @@ func (all *sessions) named(service string) *session {
 	switch {
 	case at >= 0:
 	case len(all.all) == 1 && all.all[0].service == "": // the first line had lost its prefix
-		at, all.all[0].service = 0, service
+		at = 0
+		all.all[0].service = service
 	case len(all.all) == maxSessions:
 		at = maxSessions - 1
 	default:
@@ -117,7 +118,8 @@ type session struct {
 
 func newSession(service string, limit *int) *session {
 	s := &session{service: service}
-	s.log.limit, s.vllm.log.limit = limit, limit
+	s.log.limit = limit
+	s.vllm.log.limit = limit
 	s.loads.keepAlive = defaultKeepAlive
 	return s
 }
@@ -142,7 +144,8 @@ func (s *session) finish() timing.History {
 	s.finishVRAMWait(time.Time{})
 	s.stopEngines()
 	if s.server == timing.LlamaCppPython {
-		s.polls, s.engines.served = s.uvicorn.polls, s.uvicorn.requests
+		s.polls = s.uvicorn.polls
+		s.engines.served = s.uvicorn.requests
 	}
 	history := s.log.history(s.server, s.polls)
 	history.Requests = s.access.requests

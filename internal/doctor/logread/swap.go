@@ -16,7 +16,10 @@ var swapPhrases = []phrase{
 			s.beginLoad("", h)
 		}
 		l := s.loads.pending
-		l.Model, l.ready, l.confirmed, l.implicit = swapModel(h), true, true, false
+		l.Model = swapModel(h)
+		l.ready = true
+		l.confirmed = true
+		l.implicit = false
 	}},
 	{text: "Unloading model, TTL of %d", server: timing.LlamaSwap, apply: func(s *session, h *hit) {
 		s.finishLoad()
@@ -64,6 +67,7 @@ func (s *session) swapLine(h *hit) {
 	}
 	s.recognize(timing.LlamaSwap)
 	r := timing.Record{Total: took}
-	r.Logged.Line, r.Logged.Text = h.line, fmt.Sprintf(`"POST %s HTTP/1.1" %d … %v`, route.path, h.int(0), took)
+	r.Logged.Line = h.line
+	r.Logged.Text = fmt.Sprintf(`"POST %s HTTP/1.1" %d … %v`, route.path, h.int(0), took)
 	s.served(&r, route, h.int(0))
 }

@@ -112,11 +112,18 @@ func (s *session) launch(e *engine, id int, h *hit) *task {
 	if e.model == nil || e.port == "" {
 		e.model = s.loads.owner(id)
 	}
-	e.model.lastTask, e.model.nextTask = id, id+1
+	e.model.lastTask = id
+	e.model.nextTask = id + 1
 	t := &task{id: id, model: e.model, launched: h.at, similarity: e.similarity, from: e.clockAt(h.at)}
-	t.Model, t.Setup, t.Restore, t.Start = e.model.name, e.model.setup, e.saving, s.now
-	t.Logged.Run, t.Logged.Line, t.Logged.Order = e.model.run, h.line, s.log.nextOrder()
-	e.similarity, e.saving = 0, 0
+	t.Model = e.model.name
+	t.Setup = e.model.setup
+	t.Restore = e.saving
+	t.Start = s.now
+	t.Logged.Run = e.model.run
+	t.Logged.Line = h.line
+	t.Logged.Order = s.log.nextOrder()
+	e.similarity = 0
+	e.saving = 0
 	e.running = append(e.running, t)
 	if e.model.ended == timing.Crash { // it lives, so that was another model's engine
 		e.model.ended = ""
@@ -162,17 +169,22 @@ func (s *session) timedTask(e *engine, h *hit) *task {
 
 func (s *session) promptTimed(h *hit) {
 	t := s.timedTask(s.engineOf(h), h)
-	t.Prompt, t.read = duration(h.float(0)/1e3), h.int(1)
+	t.Prompt = duration(h.float(0) / 1e3)
+	t.read = h.int(1)
 }
 
 func (s *session) answerTimed(h *hit) {
 	e := s.engineOf(h)
 	t := s.timedTask(e, h)
-	t.Answer, t.AnswerTokens = duration(h.float(0)/1e3), h.int(1)
-	t.Total, t.FirstToken = t.Prompt+t.Answer, t.Prompt
-	t.done, e.latest = true, t
+	t.Answer = duration(h.float(0) / 1e3)
+	t.AnswerTokens = h.int(1)
+	t.Total = t.Prompt + t.Answer
+	t.FirstToken = t.Prompt
+	t.done = true
+	e.latest = t
 	t.model.nextTask = max(t.model.nextTask, t.id+t.AnswerTokens)
-	t.Logged.Line, t.Logged.Text = h.line, h.excerpt()
+	t.Logged.Line = h.line
+	t.Logged.Text = h.excerpt()
 	if t.Outcome == "" {
 		t.Outcome = timing.Completed
 	}
@@ -180,9 +192,11 @@ func (s *session) answerTimed(h *hit) {
 		t.Logged.Unheard = h.at.Sub(t.left)
 	}
 	if t.orphan() {
-		t.Outcome, t.Logged.Unheard = timing.Cancelled, t.Total
+		t.Outcome = timing.Cancelled
+		t.Logged.Unheard = t.Total
 	}
-	if e.end(t, h.at); t.released {
+	e.end(t, h.at)
+	if t.released {
 		s.release(e, t.id, t.held, h)
 	}
 }
@@ -207,7 +221,9 @@ func (s *session) release(e *engine, id, held int, h *hit) {
 		}
 		e.end(t, h.at)
 	}
-	if t.released, t.held = true, held; t.done || t.Outcome == timing.Cancelled {
+	t.released = true
+	t.held = held
+	if t.done || t.Outcome == timing.Cancelled {
 		s.retire(e, t)
 	}
 }
@@ -220,8 +236,10 @@ func (s *session) retire(e *engine, t *task) {
 	}
 	s.engines.requests++
 	if !t.done && t.generated > 0 {
-		if t.AnswerTokens = t.generated; t.Outcome == "" {
-			t.Logged.Line, t.Logged.Text = t.progress, fmt.Sprintf("n_decoded = %d", t.generated)
+		t.AnswerTokens = t.generated
+		if t.Outcome == "" {
+			t.Logged.Line = t.progress
+			t.Logged.Text = fmt.Sprintf("n_decoded = %d", t.generated)
 		}
 	}
 	if t.done {
@@ -262,7 +280,8 @@ func (all *engines) lastTimed() *task {
 // Ollama's log, by the access line that follows it.
 func (all *engines) claim(end time.Time) {
 	if t := all.lastTimed(); t != nil {
-		if all.all[0].latest = nil; dated(end) {
+		all.all[0].latest = nil
+		if dated(end) {
 			t.Start = end.Add(-t.Total)
 		}
 	}

@@ -87,7 +87,8 @@ func (u *unwrapper) line(text []byte, number int, partial bool) {
 		text = stripQuoting(text)
 		if u.prefix != nil {
 			if service, rest := u.prefix(stripCell(text)); service != nil {
-				l.service, text = service, rest
+				l.service = service
+				text = rest
 			}
 		}
 		cell := stripCell(text)
@@ -98,7 +99,8 @@ func (u *unwrapper) line(text []byte, number int, partial bool) {
 		u.unescaped = appendUnescaped(u.unescaped[:0], text)
 		text = stripEscapes(u.unescaped, &u.unescaped)
 	}
-	l.text, u.inLine = text, partial
+	l.text = text
+	u.inLine = partial
 	u.emit(l)
 }
 
@@ -113,7 +115,8 @@ func stripEscapes(text []byte, buffer *[]byte) []byte {
 	}
 	out := (*buffer)[:0]
 	for ; at >= 0; at = bytes.IndexByte(text, escape) {
-		out, text = append(out, text[:at]...), text[at+1:]
+		out = append(out, text[:at]...)
+		text = text[at+1:]
 		if len(text) > 0 && text[0] == '[' {
 			end := 1
 			for end < len(text) && text[end] >= '0' && text[end] <= '?' {
@@ -159,7 +162,8 @@ func appendUnescaped(out, text []byte) []byte {
 			for _, digit := range text[:min(4, len(text))] {
 				r = r<<4 | rune(digit&15+digit>>6*9)
 			}
-			out, text = utf8.AppendRune(out, r), text[min(4, len(text)):]
+			out = utf8.AppendRune(out, r)
+			text = text[min(4, len(text)):]
 		default:
 			out = append(out, code)
 		}

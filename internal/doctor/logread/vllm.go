@@ -36,7 +36,9 @@ var vllmPhrases = []phrase{
 		// A traceback repeats the message within the same second.
 		if h.at.IsZero() || !h.at.Equal(v.refused) {
 			e := eventAt(timing.TooLong, h)
-			e.Model, e.Logged.Limit, v.refused = v.model, h.int(0), h.at
+			e.Model = v.model
+			e.Logged.Limit = h.int(0)
+			v.refused = h.at
 			v.log.addEvent(e)
 		}
 	})},
@@ -68,7 +70,8 @@ func requestLength(text []byte) int {
 		if ahead < 0 {
 			break
 		}
-		if at += ahead; endsEntry(text, at) {
+		at += ahead
+		if endsEntry(text, at) {
 			text = text[:at]
 			break
 		}
@@ -140,7 +143,9 @@ func (v *vllm) report(h *hit) {
 	}
 	v.followSpell(e, now, follows, h)
 	v.followOrphan(now)
-	v.serving, v.dead, e.last = true, false, now
+	v.serving = true
+	v.dead = false
+	e.last = now
 	v.log.intervals.add(&now, *v.log.limit)
 }
 
@@ -193,7 +198,8 @@ func (v *vllm) endSpell(e *reporter) {
 }
 
 func (v *vllm) aborted(h *hit) {
-	if v.open--; v.open == 0 {
+	v.open--
+	if v.open == 0 {
 		v.endOrphan()
 		v.orphan = timing.Record{Model: v.model, Outcome: timing.Cancelled, Logged: timing.LoggedRecord{Line: h.line, Text: h.excerpt()}}
 	}
@@ -235,9 +241,14 @@ func (v *vllm) event(kind timing.Kind, h *hit) {
 
 func (v *vllm) started(h *hit) {
 	v.endSpells()
-	v.log.Version, v.model = safeName(h.word(0)), safeName(h.word(1))
+	v.log.Version = safeName(h.word(0))
+	v.model = safeName(h.word(1))
 	v.run++
-	v.isLoaded, v.serving, v.dead, v.speculative, v.reading = false, false, false, false, 0
+	v.isLoaded = false
+	v.serving = false
+	v.dead = false
+	v.speculative = false
+	v.reading = 0
 }
 
 func (v *vllm) loaded(h *hit) {
@@ -245,10 +256,13 @@ func (v *vllm) loaded(h *hit) {
 		return // each worker reports the same load
 	}
 	e := eventAt(timing.Loaded, h)
-	e.Model, e.Reason, e.Logged.Bytes = v.model, timing.FirstUse, size(h.float(0), h.word(1))
+	e.Model = v.model
+	e.Reason = timing.FirstUse
+	e.Logged.Bytes = size(h.float(0), h.word(1))
 	e.Logged.Ready = h.quote()
 	// The whole may include a download, and the parts may be of several workers.
-	if e.Duration = duration(h.float(2)); v.reading > 0 {
+	e.Duration = duration(h.float(2))
+	if v.reading > 0 {
 		e.Duration = min(e.Duration, v.reading)
 	}
 	v.isLoaded = true
@@ -261,8 +275,11 @@ func (v *vllm) resumed(h *hit) {
 	}
 	e := eventAt(timing.Loaded, h)
 	e.At = time.Time{} // the table is not on vLLM's clock
-	e.Reason, e.Duration, e.Logged.Ready = timing.FirstUse, h.at.Sub(v.resuming), h.quote()
-	v.seen, v.resuming = true, time.Time{}
+	e.Reason = timing.FirstUse
+	e.Duration = h.at.Sub(v.resuming)
+	e.Logged.Ready = h.quote()
+	v.seen = true
+	v.resuming = time.Time{}
 	v.log.addEvent(e)
 }
 
@@ -270,7 +287,8 @@ func (v *vllm) resumed(h *hit) {
 func (v *vllm) workerSilent(h *hit) {
 	if v.serving {
 		e := eventAt(timing.Stalled, h)
-		e.Model, e.Duration = v.model, duration(h.float(0))
+		e.Model = v.model
+		e.Duration = duration(h.float(0))
 		v.log.addEvent(e)
 	}
 }
@@ -281,7 +299,8 @@ func (v *vllm) crash(h *hit, detail string) {
 	}
 	v.dead = true
 	e := eventAt(timing.Crashed, h)
-	e.Model, e.Detail = v.model, detail
+	e.Model = v.model
+	e.Detail = detail
 	v.log.addEvent(e)
 }
 

@@ -34,10 +34,12 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 
 func (e *Engine) request(job engine.Job) (path string, body openaicompat.Body, err error) {
 	if job.Request.Completion == nil {
-		path, body = "/v1/chat/completions", openaicompat.Chat(job)
+		path = "/v1/chat/completions"
+		body = openaicompat.Chat(job)
 	} else {
 		path = "/v1/completions"
-		if body, err = e.completion(job); err != nil {
+		body, err = e.completion(job)
+		if err != nil {
 			return "", nil, err
 		}
 	}
@@ -60,7 +62,8 @@ func (e *Engine) request(job engine.Job) (path string, body openaicompat.Body, e
 		openaicompat.Set(body, "repeat_last_n", options.RepeatLastN)
 		openaicompat.Set(body, "typical_p", options.TypicalP)
 		// Signs of life while a long prompt is read, and counts as they change.
-		body["return_progress"], body["timings_per_token"] = true, true
+		body["return_progress"] = true
+		body["timings_per_token"] = true
 	case ollama:
 		if effort := ollamaEffort(job.Request.Think); effort != "" && job.Request.Completion == nil {
 			body["reasoning_effort"] = effort
@@ -78,7 +81,8 @@ func (e *Engine) completion(job engine.Job) (openaicompat.Body, error) {
 		return nil, infer.Errorf(infer.Unsupported, "this model gives log-probabilities only in a chat")
 	}
 	body := openaicompat.Sampling(job)
-	if body["prompt"] = req.Completion.Text; req.Completion.Tokens != nil {
+	body["prompt"] = req.Completion.Text
+	if req.Completion.Tokens != nil {
 		body["prompt"] = req.Completion.Tokens
 	}
 	if req.Completion.Suffix != "" {

@@ -59,7 +59,8 @@ func choose(served []servedModel, name, wanted string) (servedModel, error) {
 func (e *Engine) identify(ctx context.Context, model servedModel) error {
 	ask, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	switch e.maker = model.Owner; e.maker {
+	e.maker = model.Owner
+	switch e.maker {
 	case vLLM, sgLang:
 	case llamaCpp:
 		var props struct {
@@ -69,13 +70,15 @@ func (e *Engine) identify(ctx context.Context, model servedModel) error {
 			} `json:"default_generation_settings"`
 		}
 		if e.client.Get(ask, "/props", &props) == nil {
-			e.info.Slots, e.info.Window = props.Slots, props.Settings.Window
+			e.info.Slots = props.Slots
+			e.info.Window = props.Settings.Window
 		}
 	default:
 		var about struct {
 			Version string `json:"version"`
 		}
-		if e.maker = ""; e.client.Get(ask, "/api/version", &about) == nil && about.Version != "" {
+		e.maker = ""
+		if e.client.Get(ask, "/api/version", &about) == nil && about.Version != "" {
 			e.maker = ollama
 			return e.loadOllama(ctx)
 		}

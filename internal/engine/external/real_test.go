@@ -53,7 +53,8 @@ func chat(text string, maxTokens int) engine.Job {
 
 func completion(text string, maxTokens int) engine.Job {
 	job := chat("", maxTokens)
-	job.Request.Messages, job.Request.Completion = nil, &infer.Completion{Text: text}
+	job.Request.Messages = nil
+	job.Request.Completion = &infer.Completion{Text: text}
 	return job
 }
 
@@ -128,7 +129,8 @@ func TestLlamaServerAsACommandAndAURL(t *testing.T) {
 
 	byURL := start(t, "big", config.ExternalModel{URL: URLOf(e) + "/v1", APIKey: "key"})
 	answers(t, byURL)
-	if byURL.Stop(); byURL.Done() != nil || byURL.Info().PID != 0 {
+	byURL.Stop()
+	if byURL.Done() != nil || byURL.Info().PID != 0 {
 		t.Error("a URL's engine has a process")
 	}
 	answers(t, e)
@@ -163,7 +165,8 @@ func TestAKilledEngineIsLost(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err = e.Generate(t.Context(), chat("one", 30000), func(engine.Progress) { _ = victim.Kill() })
-	if <-e.Done(); !errors.Is(err, engine.ErrLost) || e.Err() == nil {
+	<-e.Done()
+	if !errors.Is(err, engine.ErrLost) || e.Err() == nil {
 		t.Fatalf("the stream ended with %v, and the engine with %v", err, e.Err())
 	}
 	if runtime.GOOS != "windows" && !strings.HasSuffix(e.Err().Error(), "for lack of memory)") {

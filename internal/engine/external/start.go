@@ -78,16 +78,19 @@ func (e *Engine) launch(m config.ExternalModel, output io.Writer) error {
 	for _, arg := range m.Command {
 		spec.Args = append(spec.Args, strings.ReplaceAll(arg, portPlaceholder, port))
 	}
-	spec.Path, spec.Args = spec.Args[0], spec.Args[1:]
+	spec.Path = spec.Args[0]
+	spec.Args = spec.Args[1:]
 	for _, key := range slices.Sorted(maps.Keys(m.Env)) {
 		spec.Env = append(spec.Env, key+"="+strings.ReplaceAll(m.Env[key], portPlaceholder, port))
 	}
-	if e.process, err = process.Start(spec); errors.Is(err, exec.ErrNotFound) {
+	e.process, err = process.Start(spec)
+	if errors.Is(err, exec.ErrNotFound) {
 		return fmt.Errorf("%s is not on the server's PATH: install it, or give its full path in config.yaml", spec.Path)
 	} else if err != nil {
 		return err
 	}
-	e.client.URL, e.info.PID = "http://127.0.0.1:"+port, e.process.PID()
+	e.client.URL = "http://127.0.0.1:" + port
+	e.info.PID = e.process.PID()
 	return nil
 }
 
@@ -101,7 +104,8 @@ func (e *Engine) prepare(ctx context.Context, name, wanted string) error {
 	if err != nil {
 		return err
 	}
-	e.model, e.info.Window = model.ID, model.Window
+	e.model = model.ID
+	e.info.Window = model.Window
 	return e.identify(ctx, model)
 }
 

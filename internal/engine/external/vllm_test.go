@@ -155,7 +155,8 @@ func TestVLLMLimits(t *testing.T) {
 		}
 	}
 	_, _, err := generate(t.Context(), e, chat(strings.Repeat("one ", 100), 5))
-	if wantKind(t, err, infer.TooLong); infer.AsError(err).Limit != standInWindow || infer.AsError(err).Tokens != 100 {
+	wantKind(t, err, infer.TooLong)
+	if infer.AsError(err).Limit != standInWindow || infer.AsError(err).Tokens != 100 {
 		t.Errorf("the error lacks the limit or the prompt's size: %+v", err)
 	}
 	if count, err := e.Ping(t.Context()); count != 2*(standInWindow-2) {
@@ -198,14 +199,16 @@ func TestStartWaitsWhileTheEngineLoads(t *testing.T) {
 			ready.ServeHTTP(w, r)
 			return
 		}
-		if w.WriteHeader(http.StatusServiceUnavailable); asked.Load() == 2 {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		if asked.Load() == 2 {
 			giveUp()
 		}
 	}))
 	if _, err := Start(ctx, "big", m, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("after giving up: %v", err)
 	}
-	if start(t, "big", m); asked.Load() <= 5 {
+	start(t, "big", m)
+	if asked.Load() <= 5 {
 		t.Error("it was taken for ready while it loaded")
 	}
 }

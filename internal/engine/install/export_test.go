@@ -7,6 +7,7 @@ import "context"
 // and so stand outside the package.
 func InstallFrom(ctx context.Context, home, release, gpu string, source Source, progress func(Progress)) (Build, error) {
 	in := newInstaller(home, progress)
-	in.release, in.machine = release, machine{os: "linux", arch: "amd64", gpu: gpu}
+	in.release = release
+	in.machine = machine{os: "linux", arch: "amd64", gpu: gpu}
 	return in.locked(ctx, func() (Build, error) { return in.install(ctx, source, "") })
 }

@@ -131,7 +131,8 @@ func TestABrokenDownloadResumes(t *testing.T) {
 	}
 	var done, total int64
 	_, err := install.InstallFrom(t.Context(), settings.Home, rel.URL, "", install.Official, func(p install.Progress) {
-		done, total = max(done, p.Done), max(total, p.Total)
+		done = max(done, p.Done)
+		total = max(total, p.Total)
 	})
 	if err != nil || resumedAt.Load() != "bytes=50-" || done != total || total == 0 {
 		t.Errorf("resumed at %v, got %d of %d: %v", resumedAt.Load(), done, total, err)
@@ -280,7 +281,8 @@ func TestAProbeIsKeptUntilTheEngineChanges(t *testing.T) {
 }
 
 func TestOllamasEngineIsFoundBesideOllama(t *testing.T) {
-	settings, prefix := bare(t), t.TempDir()
+	settings := bare(t)
+	prefix := t.TempDir()
 	writeProgram(t, filepath.Join(prefix, "bin", "ollama"), "#!/bin/sh")
 	writeProgram(t, filepath.Join(prefix, "lib", "ollama", "llama-server"), wrapper(t, ""))
 	if err := os.Symlink(filepath.Join(prefix, "bin", "ollama"), filepath.Join(os.Getenv("PATH"), "ollama")); err != nil {

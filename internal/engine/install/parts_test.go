@@ -133,7 +133,8 @@ func unpackTar(t *testing.T, dir string, entries ...string) error {
 	for _, entry := range entries {
 		header := &tar.Header{Mode: 0o4755}
 		var isLink bool
-		if header.Name, header.Linkname, isLink = strings.Cut(entry, " -> "); isLink {
+		header.Name, header.Linkname, isLink = strings.Cut(entry, " -> ")
+		if isLink {
 			header.Typeflag = tar.TypeSymlink
 		}
 		err = errors.Join(err, files.WriteHeader(header))

@@ -43,7 +43,8 @@ func Start(spec Spec) (*Process, error) {
 	cmd := exec.Command(spec.Path, spec.Args...)
 	cmd.Dir = spec.Dir
 	cmd.Env = append(cmd.Environ(), spec.Env...)
-	cmd.Stdout, cmd.Stderr = childOutput, childOutput
+	cmd.Stdout = childOutput
+	cmd.Stderr = childOutput
 	tree, err := startTree(cmd)
 	if err != nil {
 		output.Close()

@@ -104,7 +104,9 @@ func TestOutputAndStatusAreCompleteWhenDone(t *testing.T) {
 	t.Setenv("OURS", "inherited")
 	var output bytes.Buffer
 	spec := script(`echo $$ $OURS $ADDED "$(pwd)"; echo oops >&2; exit 3`)
-	spec.Env, spec.Dir, spec.Output = []string{"ADDED=added"}, "/", &output
+	spec.Env = []string{"ADDED=added"}
+	spec.Dir = "/"
+	spec.Output = &output
 	p, err := Start(spec)
 	if err != nil {
 		t.Fatal(err)

@@ -73,7 +73,8 @@ func (t *tree) startGuard() error {
 	if err := guard.Start(); err != nil {
 		return err
 	}
-	t.guard, t.group = guard, guard.Process.Pid
+	t.guard = guard
+	t.group = guard.Process.Pid
 	return nil
 }
 

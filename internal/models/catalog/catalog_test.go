@@ -271,7 +271,9 @@ func TestDamageIsReportedAndContained(t *testing.T) {
 func TestSweep(t *testing.T) {
 	c := must(Open(t.TempDir(), ""))
 	used := must(createFrom(c, "m", llama(""))).Weights
-	fresh, spent, stale := put(c, []byte("fresh")), put(c, []byte("spent")), put(c, []byte("stale"))
+	fresh := put(c, []byte("fresh"))
+	spent := put(c, []byte("spent"))
+	stale := put(c, []byte("stale"))
 	litter := []string{c.ownBlob(stale), c.PartialPath("old"), filepath.Join(c.dir, scratchDir, "killed")}
 	for _, path := range append(litter[1:], c.PartialPath("new")) {
 		check(os.WriteFile(path, []byte("x"), 0o644))
@@ -304,7 +306,8 @@ func TestManyWritersOnOneHome(t *testing.T) {
 	var writers sync.WaitGroup
 	for i := range 4 {
 		writers.Go(func() {
-			c, own := must(Open(home, "")), fmt.Sprint("own", i)
+			c := must(Open(home, ""))
+			own := fmt.Sprint("own", i)
 			for round := range 10 {
 				content := llama(fmt.Sprint(i, round))
 				must(createFrom(c, own, content))

@@ -64,13 +64,15 @@ func (c *Catalog) Create(name string, spec Spec) (Model, error) {
 		if err != nil {
 			return Model{}, err
 		}
-		d, d.Parent = parent.def, parent.model.Name
+		d = parent.def
+		d.Parent = parent.model.Name
 	}
 	if err := c.addFiles(&d, spec); err != nil {
 		return Model{}, err
 	}
 	d.setTemplate(spec)
-	d.System, d.Source = cmp.Or(spec.System, d.System), spec.Source
+	d.System = cmp.Or(spec.System, d.System)
+	d.Source = spec.Source
 	d.License = slices.Concat(d.License, spec.License)
 	parameters := map[string]json.RawMessage{}
 	maps.Copy(parameters, d.Parameters)

@@ -80,13 +80,15 @@ func (c *Catalog) resolve(d definition) (Model, error) {
 	}
 	shards, paths := paths[:len(d.Weights)], paths[len(d.Weights):]
 	if d.Projector != nil {
-		m.Projector, paths = paths[0], paths[1:]
+		m.Projector = paths[0]
+		paths = paths[1:]
 	}
 	if len(paths) > 0 {
 		m.Adapters = paths
 	}
 	var err error
-	if m.Weights, err = c.joinShards(d.Weights, shards); err != nil {
+	m.Weights, err = c.joinShards(d.Weights, shards)
+	if err != nil {
 		return Model{}, err
 	}
 	w, err := c.weights(m.Weights)
@@ -99,17 +101,20 @@ func (c *Catalog) resolve(d definition) (Model, error) {
 	if w.shards > len(shards) {
 		return Model{}, infer.Errorf(infer.Invalid, "it is split into %d files, and only %d were given", w.shards, len(shards))
 	}
-	m.Header, m.MetadataOverrides = w.header, w.overrides
+	m.Header = w.header
+	m.MetadataOverrides = w.overrides
 	if m.Projector == "" && w.builtInVision {
 		m.Projector = m.Weights
 	}
 	m.NeedsOllamaEngine = needsOllamaEngine(w, m)
 
-	if m.Options, err = infer.ParseOptions(d.Parameters); err != nil {
+	m.Options, err = infer.ParseOptions(d.Parameters)
+	if err != nil {
 		return Model{}, fmt.Errorf("its parameters are wrong: %w", err)
 	}
 	recommended, _ := infer.ParseOptions(w.sampling) // which holds only numbers
-	m.Options, m.FileParameters = m.Options.Or(recommended), w.sampling
+	m.Options = m.Options.Or(recommended)
+	m.FileParameters = w.sampling
 	for _, turn := range d.Messages {
 		m.Messages = append(m.Messages, infer.Message{Role: turn.Role, Content: turn.Content})
 	}

@@ -77,7 +77,9 @@ func TestMemoryOfOtherLayouts(t *testing.T) {
 		"mamba":  {gguf.Metadata{".ssm.conv_kernel": 4, ".ssm.inner_size": 100, ".ssm.state_size": 16}, Recurrent, 0, 4 * (300 + 1600) * 4},
 		"lfm2":   {gguf.Metadata{".attention.head_count_kv": []int32{0, 0, 2, 0}, ".shortconv.l_cache": 3}, Recurrent, 2 * 128 * 2, 3 * 256 * 2 * 4},
 	} {
-		test.keys[".block_count"], test.keys[".embedding_length"], test.keys[".attention.head_count"] = 4, 256, 4
+		test.keys[".block_count"] = 4
+		test.keys[".embedding_length"] = 256
+		test.keys[".attention.head_count"] = 4
 		h := must(createFrom(c, "m", headerOf(architecture, test.keys))).Header
 		if h.Attention != test.attention || h.KVBytesPerToken != test.kv || h.StateBytes != test.state {
 			t.Errorf("%s: got %+v, want %+v", architecture, h, test)

@@ -17,7 +17,8 @@ func jinjaCapabilities(template string) (shown []Capability) {
 	if !found.Rendered {
 		// The engine may render it. A request with tools is refused there if
 		// its prompt does not show them, so a wrong guess gives no wrong answer.
-		found.Tools, found.Thinks = readsTools.MatchString(template), readsThinking.MatchString(template)
+		found.Tools = readsTools.MatchString(template)
+		found.Thinks = readsThinking.MatchString(template)
 	}
 	if found.Tools {
 		shown = append(shown, Tools)

@@ -33,7 +33,8 @@ func measureMemory(h *Header, a parser.GGUFArchitecture) error {
 		}
 		key, value := a.AttentionKeyLength, a.AttentionValueLength
 		if slides(a, i) {
-			key, value = cmp.Or(a.AttentionKeyLengthSWA, key), cmp.Or(a.AttentionValueLengthSWA, value)
+			key = cmp.Or(a.AttentionKeyLengthSWA, key)
+			value = cmp.Or(a.AttentionValueLengthSWA, value)
 		}
 		if a.AttentionKeyLengthMLA > 0 {
 			value = 0 // Latent attention reads its values from the keys.
@@ -49,7 +50,8 @@ func measureMemory(h *Header, a parser.GGUFArchitecture) error {
 	if max(kv, state) > 1<<40 || max(a.MaximumContextLength, a.EmbeddingLength, a.VocabularyLength, uint64(h.Parameters)>>20) > 1<<30 {
 		return errors.New("the GGUF header is malformed: its sizes are impossible")
 	}
-	h.KVBytesPerToken, h.StateBytes = int64(kv), int64(state)
+	h.KVBytesPerToken = int64(kv)
+	h.StateBytes = int64(state)
 	switch {
 	case a.AttentionRecurrent || layerState > 0:
 		h.Attention = Recurrent

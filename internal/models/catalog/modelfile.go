@@ -72,7 +72,8 @@ func (f *Modelfile) readInstruction(text string, line int) (rest string, err err
 		_, rest, _ = strings.Cut(text, "\n")
 		return rest, nil
 	}
-	instruction, key := strings.ToUpper(word), ""
+	instruction := strings.ToUpper(word)
+	key := ""
 	if instruction == "PARAMETER" || instruction == "MESSAGE" {
 		key, text = cutWord(text)
 		key = strings.ToLower(key)

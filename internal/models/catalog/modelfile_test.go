@@ -128,7 +128,8 @@ func FuzzModelfile(f *testing.F) {
 		if err != nil {
 			return
 		}
-		first.Spec.Renderer, first.Spec.Parser = "", "" // printed only in place of a template
+		first.Spec.Renderer = ""
+		first.Spec.Parser = "" // printed only in place of a template
 		text = printed(first.Spec).Modelfile()
 		second, err := ParseModelfile([]byte(text))
 		if diff := cmp.Diff(first.Spec, second.Spec); err != nil || diff != "" {

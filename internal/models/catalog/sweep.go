@@ -21,7 +21,8 @@ func (c *Catalog) Scratch() (dir string, done func(), err error) {
 	if err := busy.RLock(); err != nil {
 		return "", nil, fmt.Errorf("locking the model store: %w", err)
 	}
-	if dir, err = os.MkdirTemp(filepath.Join(c.dir, scratchDir), ""); err != nil {
+	dir, err = os.MkdirTemp(filepath.Join(c.dir, scratchDir), "")
+	if err != nil {
 		busy.Close()
 		return "", nil, err
 	}

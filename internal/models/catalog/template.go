@@ -45,16 +45,19 @@ func checkTemplate(template string) error {
 
 // setTemplate takes the template, renderer and parser of a new model.
 func (d *definition) setTemplate(spec Spec) {
-	d.Renderer, d.Parser = cmp.Or(spec.Renderer, d.Renderer), cmp.Or(spec.Parser, d.Parser)
+	d.Renderer = cmp.Or(spec.Renderer, d.Renderer)
+	d.Parser = cmp.Or(spec.Parser, d.Parser)
 	switch {
 	case IsJinja(spec.Template):
 		d.Jinja = spec.Template
 	case placeholder.MatchString(spec.Template):
-		d.Template, d.OwnTemplate = spec.Template, false
+		d.Template = spec.Template
+		d.OwnTemplate = false
 	case spec.Template != "":
 		d.Jinja = ""
 		// Ollama prints a template that it does not use beside a renderer.
-		d.Template, d.OwnTemplate = spec.Template, spec.Renderer == ""
+		d.Template = spec.Template
+		d.OwnTemplate = spec.Renderer == ""
 	}
 }
 
@@ -87,7 +90,8 @@ func chooseTemplate(d definition, m *Model) {
 // prefersJinja follows Ollama's shouldPreferChatTemplate: the Go template wins
 // unless the Jinja one can do more.
 func prefersJinja(jinja, goTemplate string) bool {
-	jinjaCan, goCan := jinjaCapabilities(jinja), goCapabilities(goTemplate)
+	jinjaCan := jinjaCapabilities(jinja)
+	goCan := goCapabilities(goTemplate)
 	goLoops := containsAll(goTemplate, ".Tools", ".ToolCalls") && containsAny(goTemplate, `eq .Role "tool"`, "tool_response", "TOOL_RESULTS")
 	jinjaLoops := containsAny(jinja, "tool_calls", "assistant_tool_call") && jinjaResults.MatchString(jinja)
 	switch {

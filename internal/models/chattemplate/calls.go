@@ -44,7 +44,8 @@ func taughtForm(prompt string) CallForm {
 		form.List = form.List || listing.MatchString(after)
 	}
 	if strings.Contains(prompt, open+"\n") && form.Close != "" {
-		form.Open, form.Close = open+"\n", "\n"+form.Close
+		form.Open = open + "\n"
+		form.Close = "\n" + form.Close
 	}
 	return form
 }

@@ -32,7 +32,8 @@ func init() {
 	go func() {
 		allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 		for range time.Tick(5 * time.Millisecond) {
-			if metrics.Read(allocated); allocated[0].Value.Uint64() > mostAllocated {
+			metrics.Read(allocated)
+			if allocated[0].Value.Uint64() > mostAllocated {
 				os.Exit(1)
 			}
 		}

@@ -35,7 +35,8 @@ func inspect(source string) Findings {
 	found := Findings{Rendered: true}
 	r.failed = false
 	if traits := probeTools(r.render); traits.Tools {
-		found.Tools, found.Form = true, traits.Form
+		found.Tools = true
+		found.Form = traits.Form
 		found.DropsCalls = !r.failed && !traits.WithTools.Calls
 		found.DropsResults = !r.failed && !traits.WithTools.Results
 	}
@@ -119,7 +120,8 @@ func (s shape) message(m infer.Message) object {
 		message["reasoning_content"] = m.Reasoning
 	}
 	if m.Role == infer.ToolRole {
-		message["tool_call_id"], message["name"] = m.ToolCallID, m.ToolName
+		message["tool_call_id"] = m.ToolCallID
+		message["name"] = m.ToolName
 	}
 	var calls []any
 	for _, call := range m.ToolCalls {

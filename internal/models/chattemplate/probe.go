@@ -99,7 +99,8 @@ func Probe(render Render) Traits {
 	}
 
 	const longID = "call_0123456789abcdef"
-	asks, one := user(question), call(shortID, argument)
+	asks := user(question)
+	one := call(shortID, argument)
 	t.LongIDs = shows(render.chat(offer, asks, calling(call(longID, argument)), answering(longID)), argument)
 	t.ParallelCalls = shows(render.chat(offer, asks, calling(one, call(secondID, second)), answering(shortID), answering(secondID)), argument, second)
 	talking := infer.Message{Role: infer.Assistant, Content: aside, Reasoning: thought, ToolCalls: []infer.ToolCall{one}}

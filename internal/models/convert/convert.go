@@ -102,7 +102,8 @@ func Folder(ctx context.Context, dir string, w io.Writer, options Options) error
 	}
 	var done int64
 	p.onRead = func(n int) error {
-		if done += int64(n); options.Progress != nil {
+		done += int64(n)
+		if options.Progress != nil {
 			options.Progress(done, p.totalBytes)
 		}
 		return ctx.Err()

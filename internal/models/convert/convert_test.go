@@ -30,7 +30,8 @@ func must[T any](value T, err error) T {
 // wantedFiles copies what a download of a model in testdata would fetch.
 func wantedFiles(t testing.TB, model string) string {
 	t.Helper()
-	dir, source := t.TempDir(), os.DirFS(filepath.Join("testdata", model))
+	dir := t.TempDir()
+	source := os.DirFS(filepath.Join("testdata", model))
 	err := errors.Join(os.CopyFS(dir, source), fs.WalkDir(source, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() || Wanted(path) {
 			return err
@@ -234,7 +235,10 @@ func TestWantedSkipsOtherFormats(t *testing.T) {
 func TestProgressAndCancel(t *testing.T) {
 	dir := wantedFiles(t, "llama3")
 	var done, total int64
-	err := Folder(t.Context(), dir, io.Discard, Options{Progress: func(d, t int64) { done, total = d, t }})
+	err := Folder(t.Context(), dir, io.Discard, Options{Progress: func(d, t int64) {
+		done = d
+		total = t
+	}})
 	if err != nil || done != total || done == 0 {
 		t.Errorf("ended at %d of %d: %v", done, total, err)
 	}
@@ -256,9 +260,11 @@ func widened(t testing.TB, feedForward int) string {
 		tensor := tensors[name]
 		size := tensor.size()
 		if i := slices.Index(tensor.Shape, 48); i >= 0 {
-			tensor.Shape[i], size = feedForward, size/48*int64(feedForward)
+			tensor.Shape[i] = feedForward
+			size = size / 48 * int64(feedForward)
 		}
-		tensor.Offsets, end = [2]int64{end, end + size}, end+size
+		tensor.Offsets = [2]int64{end, end + size}
+		end = end + size
 		tensors[name] = tensor
 	}
 	header := withLength(must(json.Marshal(tensors)))

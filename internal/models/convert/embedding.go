@@ -29,7 +29,8 @@ func (c *config) loadModules(dir string) error {
 				return fmt.Errorf("modules.json: the path %q is outside the model's folder", module.Path)
 			}
 			var err error
-			if c.pooling, err = readPooling(dir, module.Path+"/config.json"); err != nil {
+			c.pooling, err = readPooling(dir, module.Path+"/config.json")
+			if err != nil {
 				return err
 			}
 		default:

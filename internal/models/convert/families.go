@@ -11,8 +11,10 @@ func (p *plan) decoder() {
 	p.set("attention.layer_norm_rms_epsilon", p.RMSEpsilon)
 	p.rope()
 
-	queries, keys := p.Heads*p.HeadSize, p.KVHeads*p.HeadSize
-	outputBias, mlpBias := p.Family == llama && p.AttentionBias, p.Family == llama && p.MLPBias
+	queries := p.Heads * p.HeadSize
+	keys := p.KVHeads * p.HeadSize
+	outputBias := p.Family == llama && p.AttentionBias
+	mlpBias := p.Family == llama && p.MLPBias
 	inputBias := outputBias || p.Family == qwen2
 
 	p.take("embed_tokens.weight", "token_embd.weight", p.Vocabulary, p.Width)

@@ -45,7 +45,8 @@ func checkAgainstTransformers(t *testing.T, name, model string, tolerance float6
 		}
 		if want.Messages != nil {
 			var rendered struct{ Prompt string }
-			if engine.Post("/apply-template", bare.Object{"messages": want.Messages}, &rendered); rendered.Prompt != want.Text {
+			engine.Post("/apply-template", bare.Object{"messages": want.Messages}, &rendered)
+			if rendered.Prompt != want.Text {
 				t.Errorf("the chat is rendered as %q, want %q", rendered.Prompt, want.Text)
 			}
 		}

@@ -42,16 +42,19 @@ func (t *tokenizer) store(keys gguf.Metadata, size int) (*vocabulary, error) {
 		return nil, err
 	}
 	keys["tokenizer.ggml.model"] = t.kind
-	keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"] = v.tokens, v.types
+	keys["tokenizer.ggml.tokens"] = v.tokens
+	keys["tokenizer.ggml.token_type"] = v.types
 	switch t.kind {
 	case byteLevel:
 		merges := make([]string, len(t.Model.Merges))
 		for i, m := range t.Model.Merges {
 			merges[i] = string(m)
 		}
-		keys["tokenizer.ggml.pre"], keys["tokenizer.ggml.merges"] = t.splitter, merges
+		keys["tokenizer.ggml.pre"] = t.splitter
+		keys["tokenizer.ggml.merges"] = merges
 	case sentencePiece:
-		keys["tokenizer.ggml.scores"], keys["tokenizer.ggml.add_space_prefix"] = t.scores(size), t.spacePrefix
+		keys["tokenizer.ggml.scores"] = t.scores(size)
+		keys["tokenizer.ggml.add_space_prefix"] = t.spacePrefix
 	}
 	return v, nil
 }
@@ -66,7 +69,9 @@ func (t *tokenizer) vocabulary(size int) (*vocabulary, error) {
 		if id < 0 || id >= size {
 			return fmt.Errorf("tokenizer.json gives %q the id %d, but the model has %d tokens; check that both are from the same model", token, id, size)
 		}
-		v.tokens[id], v.types[id], v.ids[token] = spelling, kind, id
+		v.tokens[id] = spelling
+		v.types[id] = kind
+		v.ids[token] = id
 		return nil
 	}
 	for token, id := range t.Model.Vocabulary {
@@ -79,7 +84,8 @@ func (t *tokenizer) vocabulary(size int) (*vocabulary, error) {
 		}
 	}
 	for _, added := range t.Added {
-		spelling, kind := added.Content, gguf.TokenUserDefined
+		spelling := added.Content
+		kind := gguf.TokenUserDefined
 		// Qwen does not mark all of its <|control|> tokens as special.
 		if added.Special || (strings.HasPrefix(spelling, "<|") && strings.HasSuffix(spelling, "|>")) {
 			kind = gguf.TokenControl
@@ -93,7 +99,8 @@ func (t *tokenizer) vocabulary(size int) (*vocabulary, error) {
 	seen := make(map[string]bool, size)
 	for id := range v.tokens {
 		if v.types[id] == 0 {
-			v.tokens[id], v.types[id] = fmt.Sprintf("[PAD%d]", id), gguf.TokenUnused
+			v.tokens[id] = fmt.Sprintf("[PAD%d]", id)
+			v.types[id] = gguf.TokenUnused
 		}
 		if seen[v.tokens[id]] { // the engine would abort
 			return nil, fmt.Errorf("tokenizer.json has the token %q twice", v.tokens[id])

@@ -117,7 +117,8 @@ func toHalf(v float32) uint16 {
 
 // FromHalf widens an IEEE 754 half.
 func FromHalf(h uint16) float32 {
-	sign, rest := uint32(h&0x8000)<<16, uint32(h&0x7fff)
+	sign := uint32(h&0x8000) << 16
+	rest := uint32(h & 0x7fff)
 	switch {
 	case rest >= 0x7c00:
 		return math.Float32frombits(sign | 0x7f800000 | rest<<13)

@@ -82,7 +82,8 @@ func header(metadata Metadata, tensors []Tensor) ([]byte, error) {
 	b = le.AppendUint64(b, uint64(len(metadata)))
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
 		var err error
-		if b, err = appendValue(appendString(b, key), metadata[key]); err != nil {
+		b, err = appendValue(appendString(b, key), metadata[key])
+		if err != nil {
 			return nil, fmt.Errorf("key %s: %w", key, err)
 		}
 	}

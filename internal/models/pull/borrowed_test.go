@@ -26,7 +26,9 @@ func TestAModelOutlivesOllamasStoreOnAnotherDisk(t *testing.T) {
 		t.Skip("there is no second file system")
 	}
 	open := func() *Puller { return New(must(catalog.Open(t.TempDir(), ollama))) }
-	copied, created, full := open(), open(), open()
+	copied := open()
+	created := open()
+	full := open()
 	must(copied.Copy(t.Context(), "m", "mine", nil))
 	must(created.Create(t.Context(), "mine", catalog.Spec{From: "m"}, "", nil))
 

@@ -71,7 +71,8 @@ func (p *Puller) CreateLocal(ctx context.Context, name string, modelfile catalog
 	}
 	_ = p.catalog.Sweep() // If the store can't be changed, the next step says so.
 	return p.run(ctx, progress, func(j *job) (catalog.Model, error) {
-		spec.Files, spec.Adapters = map[string]string{}, map[string]string{}
+		spec.Files = map[string]string{}
+		spec.Adapters = map[string]string{}
 		for _, adapter := range modelfile.Adapters {
 			path := resolvePath(dir, adapter)
 			if info, err := os.Stat(path); err == nil && info.IsDir() || isSafetensors(path) {
@@ -158,7 +159,8 @@ func (j *job) addPath(ctx context.Context, digests map[string]string, path, quan
 		return err
 	}
 	for _, f := range files {
-		if digests[f.copies[0]], err = j.addFile(ctx, f); err != nil {
+		digests[f.copies[0]], err = j.addFile(ctx, f)
+		if err != nil {
 			return fmt.Errorf("%s: %w", f.copies[0], err)
 		}
 	}
@@ -178,7 +180,8 @@ func (j *job) addFile(ctx context.Context, f file) (digest string, err error) {
 	if err := catalog.CheckGGUF(path); err != nil {
 		return "", err
 	}
-	if digest, err = j.copyIn(ctx, f, path, "copying"); err == nil {
+	digest, err = j.copyIn(ctx, f, path, "copying")
+	if err == nil {
 		j.spent = append(j.spent, digest)
 	}
 	return digest, err

@@ -57,7 +57,8 @@ func TestPullGGUF(t *testing.T) {
 		"README.md": []byte("hello"), "a b#1-Q4_K_M.gguf": weights, "m-Q8_0.gguf": ggufOf("llama", "q8"),
 		"mmproj-F16.gguf": ggufOf("clip", "v"), "params": []byte(`{"temperature":0.1}`), "system": []byte("Be brief."),
 	}
-	storage, home := newHub(t, files, ""), t.TempDir()
+	storage := newHub(t, files, "")
+	home := t.TempDir()
 	p := newPuller(home)
 	var events []Event
 	m := must(p.Pull(t.Context(), repoName, func(e Event) { events = append(events, e) }))
@@ -125,7 +126,8 @@ func TestFaultsOfTheNetwork(t *testing.T) {
 		}, ranges: ",,,,", err: "502 Bad Gateway): try again later"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			storage, home := newHub(t, map[string][]byte{"m.gguf": weights}, ""), t.TempDir()
+			storage := newHub(t, map[string][]byte{"m.gguf": weights}, "")
+			home := t.TempDir()
 			storage.setFault(test.fault)
 			p := newPuller(home)
 			if name == "stalled" {
@@ -217,7 +219,8 @@ func TestHubCache(t *testing.T) {
 func TestPullSafetensors(t *testing.T) {
 	files := safetensorsFolder()
 	files["onnx/model.onnx"] = []byte("unwanted")
-	storage, home := newHub(t, files, ""), t.TempDir()
+	storage := newHub(t, files, "")
+	home := t.TempDir()
 	p := newPuller(home)
 	for range 2 {
 		if h := must(p.Pull(t.Context(), repoName, nil)).Header; h.Architecture != "qwen3" || h.Quantization != "Q8_0" {
@@ -255,7 +258,8 @@ func TestRefusedBeforeTheDownload(t *testing.T) {
 		{map[string][]byte{"m-00001-of-00002.gguf": weights}, "", "m-00002-of-00002.gguf is missing", infer.Invalid},
 		{map[string][]byte{"m.gguf": weights}, "", "not enough disk space: this needs 131 kB, and 100 kB is free", infer.Internal},
 	} {
-		storage, home := newHub(t, test.files, ""), t.TempDir()
+		storage := newHub(t, test.files, "")
+		home := t.TempDir()
 		p := newPuller(home)
 		p.freeSpace = func(string) (uint64, error) { return 100_000, nil }
 		_, err := p.Pull(t.Context(), repoName+test.tag, nil)

@@ -26,7 +26,8 @@ func TestMain(m *testing.M) {
 	p := newPuller(home)
 	p.eventGap = 0
 	must(p.Pull(context.Background(), repoName, func(e Event) {
-		if pause--; pause == 0 || e.Status == os.Getenv("PULL_TEST_PAUSE") {
+		pause--
+		if pause == 0 || e.Status == os.Getenv("PULL_TEST_PAUSE") {
 			fmt.Print(e.Status)
 			os.Stdout.Close()
 			_, _ = io.ReadAll(os.Stdin)
@@ -113,7 +114,8 @@ func TestCancelledPullResumes(t *testing.T) {
 
 func TestProcessesShareOneDownload(t *testing.T) {
 	files := safetensorsFolder()
-	storage, home := newHub(t, files, ""), t.TempDir()
+	storage := newHub(t, files, "")
+	home := t.TempDir()
 	var processes []*exec.Cmd
 	for range 4 {
 		processes = append(processes, pullProcess(t, home, 0))

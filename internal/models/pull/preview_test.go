@@ -89,7 +89,9 @@ func (r testRegistry) pull(t *testing.T, p *Puller, tag string, model []byte) (m
 
 func TestWhatWouldNotLoadIsSaidBeforeTheDownload(t *testing.T) {
 	r := testRegistry{map[string][]byte{}, map[string][]byte{}}
-	gptoss, vision, plain := largeGGUF("gptoss", "w", "jinja"), largeGGUF("mistral3", "v.w", "jinja"), largeGGUF("llama", "w", "")
+	gptoss := largeGGUF("gptoss", "w", "jinja")
+	vision := largeGGUF("mistral3", "v.w", "jinja")
+	plain := largeGGUF("llama", "w", "")
 	r.tags["family"] = r.manifest(`{"model_family":"gptoss"}`, gptoss)
 	r.tags["header"] = r.list(map[string][]byte{"ggml": r.manifest(`{"model_family":"mistral3"}`, vision)})
 	r.tags["mlx"] = r.list(map[string][]byte{"mlx": []byte("{}")})

@@ -43,7 +43,8 @@ func TestPullFromRegistry(t *testing.T) {
 	mux.HandleFunc("/v2/someone/", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
 	registry := httptest.NewTLSServer(mux)
 	defer registry.Close()
-	host, home := registry.Listener.Addr().String(), t.TempDir()
+	host := registry.Listener.Addr().String()
+	home := t.TempDir()
 	p := newPuller(home)
 
 	_, err := p.Pull(t.Context(), host+"/library/m", nil)

@@ -109,9 +109,11 @@ func (j *job) convertFolder(ctx context.Context, dir, quant string) (map[string]
 		return nil, err
 	}
 	event := file{path: "converting"}.event("")
-	event.Status, event.File = "converting model", ""
+	event.Status = "converting model"
+	event.File = ""
 	options := convert.Options{Quant: quant, Progress: func(done, total int64) {
-		event.Completed, event.Total = done, total
+		event.Completed = done
+		event.Total = total
 		j.advance(event)
 	}}
 	digest, err := j.catalog.WriteBlob(func(w io.Writer) error {

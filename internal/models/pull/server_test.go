@@ -96,7 +96,8 @@ func newStorage(t *testing.T, files map[string][]byte, start func(http.Handler) 
 	s := &storage{}
 	s.Server = start(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
-		n, fault := len(s.requests), s.fault
+		n := len(s.requests)
+		fault := s.fault
 		s.requests = append(s.requests, r)
 		s.mu.Unlock()
 		for _, content := range files {

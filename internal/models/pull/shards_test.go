@@ -27,7 +27,8 @@ func TestPullShards(t *testing.T) {
 			t.Fatalf("%v\n%s", err, output)
 		}
 	}
-	whole, dir := testmodel.Path(t, testmodel.Llama), t.TempDir()
+	whole := testmodel.Path(t, testmodel.Llama)
+	dir := t.TempDir()
 	split("--split", "--no-tensor-first-split", "--split-max-tensors", "12", whole, filepath.Join(dir, "m-Q8_0"))
 	files := map[string][]byte{}
 	for _, f := range listFolder(dir) {

@@ -46,13 +46,15 @@ func TestOwnHistory(t *testing.T) {
 	}{
 		{"steady", "", "", func(int, *timing.Record, *timing.History) {}},
 		{"slow probes", "", "", func(i int, r *timing.Record, _ *timing.History) {
-			if r.Probe = i >= 40; r.Probe {
+			r.Probe = i >= 40
+			if r.Probe {
 				r.Answer *= 5
 			}
 		}},
 		{"another setup", "", "", func(i int, r *timing.Record, _ *timing.History) {
 			if i >= 30 {
-				r.Setup, r.Answer = "larger", 3*r.Answer
+				r.Setup = "larger"
+				r.Answer = 3 * r.Answer
 			}
 		}},
 		{"standby", "", "", func(i int, r *timing.Record, h *timing.History) {
@@ -61,7 +63,8 @@ func TestOwnHistory(t *testing.T) {
 			}
 		}},
 		{"drift, cured by a restart", ProgressiveSlowdown, "watchdog", func(i int, r *timing.Record, h *timing.History) {
-			if r.Answer += r.Answer * time.Duration(i%40) / 20; i == 40 {
+			r.Answer += r.Answer * time.Duration(i%40) / 20
+			if i == 40 {
 				loadedFor(timing.Drift, r, h)
 			}
 		}},
@@ -71,7 +74,10 @@ func TestOwnHistory(t *testing.T) {
 		}},
 		{"a queue", Queueing, "EVENPACE_PARALLEL", func(_ int, r *timing.Record, _ *timing.History) { r.Queue = 4 * time.Second }},
 		{"a changing prompt", CacheMiss, "evenpace why", func(_ int, r *timing.Record, _ *timing.History) {
-			r.CachedTokens, r.RereadTokens, r.Miss, r.Prompt = 10, 270, timing.MissDiverged, 2*time.Second
+			r.CachedTokens = 10
+			r.RereadTokens = 270
+			r.Miss = timing.MissDiverged
+			r.Prompt = 2 * time.Second
 		}},
 		{"dropped turns", PromptTruncated, "num_ctx", func(i int, r *timing.Record, _ *timing.History) { r.CutTokens = i / 59 * 900 }},
 	} {

@@ -66,7 +66,8 @@ func hungRequests(s *subject) {
 		for _, r := range run {
 			switch {
 			case r.Outcome == timing.Completed && hung.count < inARow:
-				good, hung = append(good[max(0, len(good)-20):], r.Total-r.Load), tally{}
+				good = append(good[max(0, len(good)-20):], r.Total-r.Load)
+				hung = tally{}
 			case r.Outcome == timing.Completed:
 				hung = tally{} // it came back by itself, so it was only busy
 			case r.Outcome != timing.Rejected && len(good) >= inARow && r.Total >= longWait &&

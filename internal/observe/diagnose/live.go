@@ -25,7 +25,8 @@ func Machine(facts host.Facts) []Finding {
 	// Nothing here shows that a request suffered, and the load may be the
 	// server's own, so this is a note.
 	for _, f := range CPULoad(facts, facts.CPU.Threads()) {
-		f.Severity, f.Confidence = Info, Suspected
+		f.Severity = Info
+		f.Confidence = Suspected
 		f.Fix = "If that is not the model server itself, stop it or give the server fewer threads."
 		findings = append(findings, f)
 	}
@@ -44,7 +45,8 @@ func Machine(facts host.Facts) []Finding {
 
 // CPULoad reports outside work that leaves fewer CPUs than an engine has threads.
 func CPULoad(facts host.Facts, threads int) []Finding {
-	load, cpus := facts.Load, float64(facts.CPU.Logical)
+	load := facts.Load
+	cpus := float64(facts.CPU.Logical)
 	taken := load.Others + load.Stolen
 	if taken+min(float64(threads), cpus)-cpus < contendedCPUs {
 		return nil
@@ -80,7 +82,8 @@ func Oversubscribed(cpu host.CPU, threads int) []Finding {
 // Swapping reports a machine short of memory. engineSwapped is how many bytes
 // of the engine lie in swap, where that is known.
 func Swapping(facts host.Facts, engineSwapped int64) []Finding {
-	memory, swapIn := facts.Memory, facts.Load.SwapIn
+	memory := facts.Memory
+	swapIn := facts.Load.SwapIn
 	scarce := float64(memory.Available) < scarceMemoryShare*float64(memory.Total)
 	swapping := swapIn >= swappingBytesPerSecond
 	if !scarce && !swapping {

@@ -96,13 +96,15 @@ func slowLoads(s *subject) {
 	for _, loads := range s.loadsByModel() {
 		fastest := time.Duration(0)
 		for _, load := range loads {
-			bytes, took := float64(load.Logged.Bytes), load.Duration
+			bytes := float64(load.Logged.Bytes)
+			took := load.Duration
 			crawled := took >= longLoad/2 && bytes > 0 && bytes/took.Seconds() < slowDisk
 			if crawled || took >= longLoad {
 				abnormal = abnormal || crawled || bytes == 0 || fastest > 0 && took > 10*fastest
 				t.add(load.Logged.Weight, load.Model, took, func() Evidence { return cmp.Or(cite(load.Logged.Ready), citeEvent(load)) })
 				if took > slowest.Duration {
-					slowest, usual = load, fastest
+					slowest = load
+					usual = fastest
 				}
 			}
 			if took > 0 && (fastest == 0 || took < fastest) {
@@ -117,7 +119,8 @@ func slowLoads(s *subject) {
 	if bytes := slowest.Logged.Bytes; bytes > 0 {
 		f.Summary += fmt.Sprintf(" for %s, which is %s a second", sizeText(bytes), sizeText(int64(float64(bytes)/slowest.Duration.Seconds())))
 	}
-	if f.Summary += "."; usual > 0 && usual < slowest.Duration/2 {
+	f.Summary += "."
+	if usual > 0 && usual < slowest.Duration/2 {
 		f.Summary += " It had loaded in " + durationText(usual.Seconds()) + " before."
 	}
 	if t.count > 1 {

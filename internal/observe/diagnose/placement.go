@@ -54,7 +54,8 @@ func (s *subject) reportFallback(t tally, loads []timing.Event) {
 	f := t.finding(CPUFallback, Critical, "The model ran on the CPU although the machine has a GPU%s.", ofLoads(t.count, loads))
 	logged := t.last.Logged
 	if logged.GPUGuessed {
-		f.Severity, f.Confidence = Warning, Suspected
+		f.Severity = Warning
+		f.Confidence = Suspected
 		f.Summary = "The server could not start a GPU, and the model ran on the CPU. That is no fault if the machine has none."
 	}
 	if logged.GPUError.Line > 0 {

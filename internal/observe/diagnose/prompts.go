@@ -52,14 +52,18 @@ var missTexts = map[timing.Miss]string{
 
 func cacheMisses(s *subject) {
 	var sure, all tally
-	tokens, cold, byChance := 0, 0, 0
+	tokens := 0
+	cold := 0
+	byChance := 0
 	reasons := map[timing.Miss]int{}
 	var commonest timing.Miss
 	for _, records := range [][]timing.Record{s.tasks, s.Access} {
 		for _, r := range records {
-			read, weight := r.PromptTokens-r.CachedTokens, r.Logged.Weight.Count()
+			read := r.PromptTokens - r.CachedTokens
+			weight := r.Logged.Weight.Count()
 			if read > r.CachedTokens && read >= fewestRereadTokens && r.Outcome != timing.Cancelled {
-				if cold += weight; r.Logged.Coincides {
+				cold += weight
+				if r.Logged.Coincides {
 					byChance += weight
 				}
 			}
@@ -67,11 +71,13 @@ func cacheMisses(s *subject) {
 				continue
 			}
 			lost := time.Duration(float64(r.Prompt) * min(1, float64(r.RereadTokens)/float64(max(1, read))))
-			if all.addRecord(r, lost); !r.Logged.RereadGuessed {
+			all.addRecord(r, lost)
+			if !r.Logged.RereadGuessed {
 				sure.addRecord(r, lost)
 			}
 			tokens += r.RereadTokens * weight
-			if reasons[r.Miss]++; reasons[r.Miss] > reasons[commonest] {
+			reasons[r.Miss]++
+			if reasons[r.Miss] > reasons[commonest] {
 				commonest = r.Miss
 			}
 		}

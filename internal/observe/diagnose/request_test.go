@@ -37,35 +37,65 @@ func TestExplain(t *testing.T) {
 		{"normal", func(*timing.Record, *timing.History) {}, "", "95% of the time went to generating 101 tokens, at normal speed."},
 		{"no normal yet", func(r *timing.Record, _ *timing.History) { r.NormalAnswer = 0 }, "", "not known yet"},
 		{"a long prompt is no fault", func(r *timing.Record, _ *timing.History) {
-			r.CachedTokens, r.Prompt, r.NormalPrompt = 0, 30*time.Second, 29*time.Second
+			r.CachedTokens = 0
+			r.Prompt = 30 * time.Second
+			r.NormalPrompt = 29 * time.Second
 		}, "", "reading 1,520 tokens of the prompt, at normal speed"},
 		{"changed system message", func(r *timing.Record, _ *timing.History) {
-			r.CachedTokens, r.Prompt, r.NormalPrompt = 12, 4*time.Second, 4*time.Second
-			r.RereadTokens, r.Miss, r.DivergedAt, r.DivergedIn = 1480, timing.MissDiverged, 12, "system"
+			r.CachedTokens = 12
+			r.Prompt = 4 * time.Second
+			r.NormalPrompt = 4 * time.Second
+			r.RereadTokens = 1480
+			r.Miss = timing.MissDiverged
+			r.DivergedAt = 12
+			r.DivergedIn = "system"
 		}, "cache-miss", "1,480 tokens were read again: the prompt differs from the previous turn at token 12, inside the system message."},
-		{"a template's last few tokens", func(r *timing.Record, _ *timing.History) { r.RereadTokens, r.Miss = 4, timing.MissDiverged }, "", "normal speed"},
+		{"a template's last few tokens", func(r *timing.Record, _ *timing.History) {
+			r.RereadTokens = 4
+			r.Miss = timing.MissDiverged
+		}, "", "normal speed"},
 		{"truncation hides its cache miss", func(r *timing.Record, _ *timing.History) {
-			r.CutTokens, r.CachedTokens, r.RereadTokens, r.Miss = 900, 0, 1400, timing.MissTruncated
+			r.CutTokens = 900
+			r.CachedTokens = 0
+			r.RereadTokens = 1400
+			r.Miss = timing.MissTruncated
 		}, "prompt-truncated", "900 tokens of it never reached the model, and 1,400 had to be read again"},
-		{"standby", func(r *timing.Record, _ *timing.History) { r.Load, r.LoadReason = 3*time.Second, timing.Idle }, "idle-reload", "standby"},
-		{"evicted", func(r *timing.Record, _ *timing.History) { r.Load, r.LoadReason = 3*time.Second, timing.Evicted }, "model-thrash", "another model"},
+		{"standby", func(r *timing.Record, _ *timing.History) {
+			r.Load = 3 * time.Second
+			r.LoadReason = timing.Idle
+		}, "idle-reload", "standby"},
+		{"evicted", func(r *timing.Record, _ *timing.History) {
+			r.Load = 3 * time.Second
+			r.LoadReason = timing.Evicted
+		}, "model-thrash", "another model"},
 		{"queue", func(r *timing.Record, h *timing.History) {
-			r.Queue, h.Records[9].Total = 5*time.Second, time.Hour
+			r.Queue = 5 * time.Second
+			h.Records[9].Total = time.Hour
 		}, "queueing", "while another request used the model"},
 		{"crash", func(r *timing.Record, h *timing.History) {
-			r.Recovery, r.Retries, r.Load, r.LoadReason, h.Events = time.Second, 1, time.Second, timing.Crash, during(r, timing.Crashed)
+			r.Recovery = time.Second
+			r.Retries = 1
+			r.Load = time.Second
+			r.LoadReason = timing.Crash
+			h.Events = during(r, timing.Crashed)
 		}, "engine-crash", "crashed under this request; it was replaced"},
 		{"stall", func(r *timing.Record, h *timing.History) {
-			r.Outcome, h.Events = timing.Failed, during(r, timing.Stalled)
+			r.Outcome = timing.Failed
+			h.Events = during(r, timing.Stalled)
 		}, "stalled", "ended with an error"},
 		{"an earlier crash is not the cause", func(r *timing.Record, h *timing.History) {
-			r.Outcome, h.Events = timing.Failed, during(&h.Records[0], timing.Crashed)
+			r.Outcome = timing.Failed
+			h.Events = during(&h.Records[0], timing.Crashed)
 		}, "", "It failed"},
 		{"shared with a prompt", func(r *timing.Record, _ *timing.History) {
-			r.Answer, r.Shared, r.SharedTokens = 6*time.Second, 4200*time.Millisecond, 10
+			r.Answer = 6 * time.Second
+			r.Shared = 4200 * time.Millisecond
+			r.SharedTokens = 10
 		}, "prefill-starves-decode", "lost 4"},
 		{"company at its normal speed", func(r *timing.Record, _ *timing.History) {
-			r.Concurrency, r.Answer, r.NormalAnswer = 4, 5*time.Second, 5*time.Second
+			r.Concurrency = 4
+			r.Answer = 5 * time.Second
+			r.NormalAnswer = 5 * time.Second
 		}, "contention", "20 tokens a second; alone they run at 50"},
 		{"slow once", func(r *timing.Record, _ *timing.History) { r.Answer *= 2 }, "erratic-speed", "25 tokens a second, where 50 is normal"},
 		{"slow for a while", func(r *timing.Record, h *timing.History) {
@@ -81,7 +111,8 @@ func TestExplain(t *testing.T) {
 		{"cancelled", func(r *timing.Record, _ *timing.History) { r.Outcome = timing.Cancelled }, "", "The client left"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			r, history := ordinaryRequest(10), timing.History{Server: timing.Evenpace}
+			r := ordinaryRequest(10)
+			history := timing.History{Server: timing.Evenpace}
 			for minute := range 10 {
 				history.Records = append(history.Records, ordinaryRequest(minute))
 			}

@@ -74,10 +74,12 @@ func (c requestCase) recovery() []Finding {
 	if c.Recovery == 0 && c.Retries == 0 && (!found || c.Outcome != timing.Failed) {
 		return nil
 	}
-	code, what := EngineCrash, "The engine failed under this request"
+	code := EngineCrash
+	what := "The engine failed under this request"
 	switch {
 	case found && e.Kind == timing.Stalled:
-		code, what = Stalled, "The engine froze under this request"
+		code = Stalled
+		what = "The engine froze under this request"
 	case found && e.Kind == timing.Crashed:
 		what = "The engine crashed under this request"
 	case found:
@@ -184,7 +186,8 @@ func (c requestCase) queue() []Finding {
 			others++
 		}
 	}
-	behind, fix := "for its turn", fixFor(Queueing, timing.Evenpace)
+	behind := "for its turn"
+	fix := fixFor(Queueing, timing.Evenpace)
 	switch {
 	case same == 1:
 		behind += ", while another request used the model"
@@ -204,7 +207,8 @@ func (c requestCase) reread() []Finding {
 	if c.RereadTokens < requestLeastReread || c.Miss == timing.MissTruncated && c.CutTokens > 0 {
 		return nil
 	}
-	why, fix := "the cache did not hold them", stablePrefix
+	why := "the cache did not hold them"
+	fix := stablePrefix
 	switch c.Miss {
 	case timing.MissDiverged:
 		why = "the prompt differs from the previous turn at token " + grouped(c.DivergedAt)
@@ -220,16 +224,20 @@ func (c requestCase) reread() []Finding {
 			why += ", inside a " + c.DivergedIn + " message"
 		}
 	case timing.MissTruncated:
-		why, fix = "old turns were dropped, which moved all the rest", fixFor(PromptTruncated, timing.Evenpace)
+		why = "old turns were dropped, which moved all the rest"
+		fix = fixFor(PromptTruncated, timing.Evenpace)
 	case timing.MissNoRewind:
-		why, fix = "this kind of model cannot go back to the point where the prompt changed", "Add to the conversation without editing earlier turns."
+		why = "this kind of model cannot go back to the point where the prompt changed"
+		fix = "Add to the conversation without editing earlier turns."
 	case timing.MissUnusable:
-		why, fix = "the saved conversation was damaged, or the engine refused it", "None is needed once. If it repeats, check the disk that holds EVENPACE_HOME."
+		why = "the saved conversation was damaged, or the engine refused it"
+		fix = "None is needed once. If it repeats, check the disk that holds EVENPACE_HOME."
 	case timing.MissNotKept:
 		why = "the conversation had lost its place in the engine without being saved"
 		fix = "Keep EVENPACE_SAVE_CONVERSATIONS on, and raise EVENPACE_CACHE_SIZE or EVENPACE_CACHE_DAILY_WRITES if they run out."
 	case timing.MissImages:
-		why, fix = "prompts with images are not cached", "Drop images from earlier turns once the model has described them."
+		why = "prompts with images are not cached"
+		fix = "Drop images from earlier turns once the model has described them."
 	}
 	f := c.cause(CacheMiss, c.rereadTime(), fmt.Sprintf("%s were read again: %s.", plural(c.RereadTokens, "token"), why),
 		fmt.Sprintf("prompt tokens %d, cached %d, read in %s", c.PromptTokens, c.CachedTokens, durationText(c.Prompt.Seconds())))

@@ -36,12 +36,14 @@ func AnswerSpeed(r timing.Record) (speed, normal float64) {
 // placement matters although the speed is normal, because each placement has a normal of its own.
 func (c requestCase) placement() []Finding {
 	e, found := c.lastEvent(timing.Loaded)
-	code, summary := PartialOffload, fmt.Sprintf("Only %d of the model's %d layers were on the GPU; the rest ran on the CPU.", e.GPULayers, e.Layers)
+	code := PartialOffload
+	summary := fmt.Sprintf("Only %d of the model's %d layers were on the GPU; the rest ran on the CPU.", e.GPULayers, e.Layers)
 	switch {
 	case !found || c.Prompt+c.Answer == 0:
 		return nil
 	case e.GPUExpected && onCPU(e):
-		code, summary = CPUFallback, "The model ran on the CPU, although this machine has a GPU."
+		code = CPUFallback
+		summary = "The model ran on the CPU, although this machine has a GPU."
 	case !partlyOnCPU(e):
 		return nil
 	}
@@ -87,7 +89,8 @@ func (c requestCase) company() []Finding {
 	var lost time.Duration
 	if len(alone) > 0 {
 		// What goes beyond the normal for this much company is slowness's to explain.
-		together, single := own.Seconds, median(alone, func(s pace.Sample) float64 { return s.Seconds })
+		together := own.Seconds
+		single := median(alone, func(s pace.Sample) float64 { return s.Seconds })
 		if _, normal := AnswerSpeed(c.Record); normal > 0 {
 			together = min(together, 1/normal)
 		}
@@ -119,7 +122,8 @@ func (c requestCase) slowness() []Finding {
 	f := c.cause(ErraticSpeed, lost, summary+".", fmt.Sprintf("%d of the %d timed answers before it were slow", slow, timed))
 	f.Confidence = Suspected
 	if timed == requestRun && slow > requestRun/2 {
-		f.Code, f.Summary = ProgressiveSlowdown, summary+", and the answers before it were slow too."
+		f.Code = ProgressiveSlowdown
+		f.Summary = summary + ", and the answers before it were slow too."
 		f.Fix = fixFor(f.Code, timing.Evenpace)
 	}
 	return []Finding{f}
@@ -135,7 +139,8 @@ func (c requestCase) slowBefore() (slow, timed int) {
 			if requestSlow(1/speed, 1/normal) {
 				slow++
 			}
-			if timed++; timed == requestRun {
+			timed++
+			if timed == requestRun {
 				break
 			}
 		}

@@ -57,7 +57,8 @@ func queuedInIntervals(s *subject) {
 	var longest timing.Interval
 	for _, i := range s.Intervals {
 		if i.Waiting > 0 && i.Running > 0 && !shortOfKV(i) {
-			if t.addInterval(i, i.Length*time.Duration(min(i.Waiting, 1<<20))); i.Waiting > longest.Waiting {
+			t.addInterval(i, i.Length*time.Duration(min(i.Waiting, 1<<20)))
+			if i.Waiting > longest.Waiting {
 				longest = i
 			}
 		}
@@ -127,7 +128,8 @@ func starvedInIntervals(s *subject) {
 			calm = append(calm, i)
 		}
 	}
-	normal, crowd := median(calm, perAnswer), median(calm, func(i timing.Interval) float64 { return float64(i.Running) })
+	normal := median(calm, perAnswer)
+	crowd := median(calm, func(i timing.Interval) float64 { return float64(i.Running) })
 	var t tally
 	for _, i := range s.Intervals {
 		if i.Running > 1 && float64(i.Running) <= 2*crowd+1 && reading(i) && perAnswer(i)*timesSlower < normal {

@@ -37,7 +37,8 @@ func seriesOf(records []timing.Record) []series {
 			}
 			one.speeds = append(one.speeds, speed{sample, &records[i]})
 			if sample.Width < 1.2 && r.Logged.BesidePrompts == 0 {
-				one.alone, alone = append(one.alone, speed{sample, &records[i]}), append(alone, sample)
+				one.alone = append(one.alone, speed{sample, &records[i]})
+				alone = append(alone, sample)
 			}
 		}
 		one.curve = pace.Fit(alone)
@@ -114,7 +115,8 @@ func (s *subject) runs(records []timing.Record) [][]timing.Record {
 			continue
 		}
 		if at := slices.IndexFunc(records, func(r timing.Record) bool { return precedes(e, r) }); at > 0 {
-			runs, records = append(runs, records[:at]), records[at:]
+			runs = append(runs, records[:at])
+			records = records[at:]
 		}
 	}
 	return append(runs, records)
@@ -188,7 +190,8 @@ func (s *subject) reportSlowdown(t trend, slowerRuns int) {
 		// A chat's latency doubles by itself as its prompts grow, and one that a
 		// load does not cure is more likely the requests than the server.
 		const beyondChatGrowth = 2.5
-		f.Severity, f.Confidence = warningIf(t.Ratio >= beyondChatGrowth && !t.acrossLoads), Suspected
+		f.Severity = warningIf(t.Ratio >= beyondChatGrowth && !t.acrossLoads)
+		f.Confidence = Suspected
 		f.Summary = fmt.Sprintf("A request took %s at first and %s in the end, waiting apart; it rose %s. "+
 			"Longer prompts or answers would look the same.", durationText(t.Before), durationText(t.After), how)
 	}
@@ -211,7 +214,8 @@ func contextGrowth(s *subject) {
 		byDepth := slices.SortedStableFunc(slices.Values(one.alone), func(a, b speed) int { return int(a.Depth - b.Depth) })
 		n := min(max(3, len(byDepth)/20), len(byDepth)/2)
 		shallow, deep := byDepth[:n], byDepth[len(byDepth)-n:]
-		perToken, depth := func(v speed) float64 { return v.Seconds }, func(v speed) float64 { return v.Depth }
+		perToken := func(v speed) float64 { return v.Seconds }
+		depth := func(v speed) float64 { return v.Depth }
 		fast, slow := median(shallow, perToken), median(deep, perToken)
 		from, to := median(shallow, depth), median(deep, depth)
 		// The curve has to agree, so that a few slow answers are not enough.

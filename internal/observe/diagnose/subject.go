@@ -28,7 +28,8 @@ func newSubject(history timing.History) *subject {
 	if isProbe := func(r timing.Record) bool { return r.Probe }; slices.ContainsFunc(s.tasks, isProbe) {
 		s.tasks = slices.DeleteFunc(slices.Clone(s.tasks), isProbe)
 	}
-	if s.calls = s.tasks; len(history.Access) > 0 {
+	s.calls = s.tasks
+	if len(history.Access) > 0 {
 		s.calls = history.Access
 	}
 	s.requests = cmp.Or(history.Requests, len(s.tasks))
@@ -67,7 +68,8 @@ func (s *subject) reportWorst(f Finding) {
 	both := []Finding{s.findings[at], s.findings[last]}
 	Rank(both)
 	both[0].SecondsLost = math.Round((both[0].SecondsLost+both[1].SecondsLost)*10) / 10
-	s.findings[at], s.findings = both[0], s.findings[:last]
+	s.findings[at] = both[0]
+	s.findings = s.findings[:last]
 }
 
 // found reports whether one of these causes has been found to be a problem.
@@ -196,14 +198,16 @@ func groupBy[T any, K comparable](values []T, key func(*T) K) [][]T {
 	var groups [][]T
 	index := map[K]int{}
 	for start := 0; start < len(values); {
-		k, end := key(&values[start]), start+1
+		k := key(&values[start])
+		end := start + 1
 		for end < len(values) && key(&values[end]) == k {
 			end++
 		}
 		if at, ok := index[k]; ok {
 			groups[at] = append(groups[at], values[start:end]...)
 		} else {
-			index[k], groups = len(groups), append(groups, values[start:end:end])
+			index[k] = len(groups)
+			groups = append(groups, values[start:end:end])
 		}
 		start = end
 	}

@@ -166,7 +166,8 @@ func (t table[T]) last(db querier, limit int, condition string, args ...any) ([]
 
 // lastOfBoth returns the last records and events, in the order that they were written.
 func lastOfBoth(db querier, limit int) (records []timing.Record, happened []timing.Event, err error) {
-	if records, err = requests.last(db, limit, "true"); err == nil {
+	records, err = requests.last(db, limit, "true")
+	if err == nil {
 		happened, err = events.last(db, limit, "true")
 	}
 	return records, happened, err

@@ -102,7 +102,8 @@ func (l *Ledger) note(add func()) {
 // History returns the Recent requests and events, from memory.
 func (l *Ledger) History() timing.History {
 	l.mu.Lock()
-	records, happened := l.records.last(Recent), l.events.last(Recent)
+	records := l.records.last(Recent)
+	happened := l.events.last(Recent)
 	l.mu.Unlock()
 	return inOrder(records, happened)
 }
@@ -130,7 +131,8 @@ func (l *Ledger) run() {
 		var retry <-chan time.Time
 		wake := l.wake
 		if _, err := l.Trouble(); err != nil {
-			retry, wake = time.After(retryPause), nil
+			retry = time.After(retryPause)
+			wake = nil
 		}
 		select {
 		case <-wake:
@@ -172,7 +174,8 @@ func (l *Ledger) flush() {
 // withFile does work in a transaction, and reports whether that succeeded. It
 // replaces a damaged file, and logs when trouble begins and ends.
 func (l *Ledger) withFile(work func(*sql.Tx) error) bool {
-	path, log := Path(l.config.Home), l.config.Log
+	path := Path(l.config.Home)
+	log := l.config.Log
 	err := l.attempt(path, work)
 	if damaged(err) && setAside(path) == nil {
 		log.Warn("the ledger was damaged; starting a new one", "kept", path+".damaged", "error", err)
@@ -197,7 +200,8 @@ func (l *Ledger) withFile(work func(*sql.Tx) error) bool {
 func (l *Ledger) attempt(path string, work func(*sql.Tx) error) (err error) {
 	if l.file == nil || !l.file.isAt(path) {
 		l.closeFile()
-		if l.file, err = openForWriting(path); err != nil {
+		l.file, err = openForWriting(path)
+		if err != nil {
 			return err
 		}
 	}

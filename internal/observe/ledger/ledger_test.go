@@ -129,9 +129,13 @@ func TestFind(t *testing.T) {
 	if _, _, err := Find(home, Latest); !errors.Is(err, ErrNotFound) {
 		t.Errorf("in an empty home: %v", err)
 	}
-	old, slow, probe := request("old"), request("slow"), request("probe")
-	slow.Start, slow.Total = slow.Start.Add(-time.Hour), time.Minute
-	probe.Probe, probe.Total = true, time.Hour
+	old := request("old")
+	slow := request("slow")
+	probe := request("probe")
+	slow.Start = slow.Start.Add(-time.Hour)
+	slow.Total = time.Minute
+	probe.Probe = true
+	probe.Total = time.Hour
 	write(t, Config{Home: home}, old)
 	l := Open(Config{Home: home})
 	for i := range Recent {
@@ -304,7 +308,8 @@ func TestWritersShareAHome(t *testing.T) {
 }
 
 func BenchmarkRecord(b *testing.B) {
-	l, r := Open(Config{Home: b.TempDir()}), request("id")
+	l := Open(Config{Home: b.TempDir()})
+	r := request("id")
 	defer l.Close()
 	for b.Loop() {
 		l.Record(r)

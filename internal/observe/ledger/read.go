@@ -48,8 +48,10 @@ func Find(home, id string) (timing.Record, timing.History, error) {
 		if err != nil || len(found) == 0 {
 			return err
 		}
-		start, end := found[0].Start.UnixNano(), found[0].Start.Add(found[0].Total).UnixNano()
-		if records, err = requests.last(db, Recent, "start_ns <= ? AND start_ns + total_ns >= ? AND id != ?", end, start, id); err == nil {
+		start := found[0].Start.UnixNano()
+		end := found[0].Start.Add(found[0].Total).UnixNano()
+		records, err = requests.last(db, Recent, "start_ns <= ? AND start_ns + total_ns >= ? AND id != ?", end, start, id)
+		if err == nil {
 			records = append(records, found[0])
 			happened, err = events.last(db, Recent, "at_ns <= ?", end)
 		}
@@ -71,7 +73,8 @@ func consult(home string, read func(querier) error) error {
 	if err == nil {
 		defer f.db.Close()
 		var stored int
-		if stored, err = version(f.db); stored > 0 {
+		stored, err = version(f.db)
+		if stored > 0 {
 			err = read(f.db)
 		}
 	}

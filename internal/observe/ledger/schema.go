@@ -68,7 +68,8 @@ func (t table[T]) pointers(v *T, columns []string) []any {
 	fields := t.fields(v)
 	pointers := make([]any, len(columns))
 	for i, column := range columns {
-		if pointers[i] = fields[column]; pointers[i] == nil {
+		pointers[i] = fields[column]
+		if pointers[i] == nil {
 			pointers[i] = new(any)
 		}
 	}

@@ -33,7 +33,8 @@ func (t *tail[T]) last(n int) []T {
 // unwritten copies what the file lacks. Call done, under the same lock as the
 // other methods, once it is there.
 func (t *tail[T]) unwritten() (values []T, done func()) {
-	values, mark := t.last(t.added-t.written), t.added
+	values = t.last(t.added - t.written)
+	mark := t.added
 	t.lost += mark - len(values) - t.written
 	t.written = mark - len(values)
 	return values, func() { t.written = mark }

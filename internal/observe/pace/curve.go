@@ -51,7 +51,8 @@ func Fit(samples []Sample) Curve {
 	best, least := scaled(samples, usualDoubling, usualSharing)
 	try := func(doubling, sharing float64) {
 		if curve, loss := scaled(samples, doubling, sharing); loss < least {
-			best, least = curve, loss
+			best = curve
+			least = loss
 		}
 	}
 	// The two parameters hardly interact, so searching them by turns is enough.

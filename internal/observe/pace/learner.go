@@ -58,7 +58,8 @@ func NewLearner(normal Normal) *Learner {
 	l := &Learner{}
 	for basis, samples := range normal {
 		for _, s := range samples {
-			if s.Basis = basis; s.valid() {
+			s.Basis = basis
+			if s.valid() {
 				l.table(basis).add(s)
 			}
 		}
@@ -137,7 +138,8 @@ func (l *Learner) ratio(s Sample) (float64, bool) {
 }
 
 func (l *Learner) learn(s Sample) {
-	t, level := l.table(s.Basis), l.Level()
+	t := l.table(s.Basis)
+	level := l.Level()
 	if !s.valid() || len(t.cells[cellOf(s)]) >= rulesFor(s.Basis).cell || level.Ratio >= DriftRatio && level.Settled {
 		return
 	}
@@ -252,7 +254,8 @@ func (l *Learner) Calibrate(probes []timing.Record) {
 	var alone []Sample
 	for _, r := range probes {
 		if s, ok := DecodeSample(r); ok && s.alone() && s.valid() {
-			s.Basis, s.Seconds = Probed, s.Seconds/max(1, l.slowness())
+			s.Basis = Probed
+			s.Seconds = s.Seconds / max(1, l.slowness())
 			alone = append(alone, s)
 		}
 	}

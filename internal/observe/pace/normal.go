@@ -45,7 +45,8 @@ func (t *table) add(s Sample) {
 // refit fits the curve again once the table has grown by a fifth.
 func (t *table) refit() {
 	if t.size >= t.refitAt {
-		t.curve, t.refitAt = Fit(t.samples()), t.size+t.size/5+1
+		t.curve = Fit(t.samples())
+		t.refitAt = t.size + t.size/5 + 1
 	}
 }
 
@@ -78,7 +79,8 @@ func (t *table) expect(s Sample) (seconds float64, like int) {
 // reaches reports whether samples as deep and as wide as s have been seen.
 // Beyond them the curve is a guess, by which a healthy engine can look slow.
 func (t *table) reaches(s Sample) bool {
-	want, seen := cellOf(s), 0
+	want := cellOf(s)
+	seen := 0
 	for c, samples := range t.cells {
 		if c.depth >= want.depth && c.width >= want.width {
 			seen += len(samples)

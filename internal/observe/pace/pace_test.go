@@ -119,7 +119,8 @@ func TestNoiseIsSeldomCalledSlower(t *testing.T) {
 	alarms, runs := 0, 0
 	for seed := range 60 {
 		for _, n := range []int{12, 30, 150} {
-			if runs++; Analyze(newServer(seed, 0.25).series(n, level)).Slower() {
+			runs++
+			if Analyze(newServer(seed, 0.25).series(n, level)).Slower() {
 				alarms++
 			}
 		}
@@ -206,7 +207,8 @@ func TestServiceTimesAddUpToTheBusyTime(t *testing.T) {
 // firesAt is the index of the first record after which a learner reports drift, or -1.
 func firesAt(l *Learner, records []timing.Record) int {
 	for i, r := range records {
-		if l.Observe(r); l.Level().Drifted {
+		l.Observe(r)
+		if l.Level().Drifted {
 			return i
 		}
 	}
@@ -244,7 +246,8 @@ func TestLearnerStaysQuietOnANoisyMachine(t *testing.T) {
 }
 
 func TestAFullerPoolIsNoDrift(t *testing.T) {
-	s, l := newServer(1, 0.1), &Learner{}
+	s := newServer(1, 0.1)
+	l := &Learner{}
 	full := func(n int, slowdown float64) []timing.Record {
 		records := s.series(n, func(int) float64 { return slowdown })
 		for i := range records {
@@ -261,7 +264,8 @@ func TestAFullerPoolIsNoDrift(t *testing.T) {
 }
 
 func TestAStoredNormalJudgesANewEngine(t *testing.T) {
-	s, first := newServer(1, 0.1), &Learner{}
+	s := newServer(1, 0.1)
+	first := &Learner{}
 	firesAt(first, s.series(400, level))
 	data, err := json.Marshal(first.Normal())
 	if err != nil {
@@ -284,7 +288,8 @@ func TestAStoredNormalJudgesANewEngine(t *testing.T) {
 }
 
 func TestNothingIsExpectedBeyondWhatWasSeen(t *testing.T) {
-	s, l := newServer(1, 0), &Learner{}
+	s := newServer(1, 0)
+	l := &Learner{}
 	for range 20 {
 		l.Observe(s.request(100, 1, 1))
 	}
@@ -299,7 +304,8 @@ func TestNothingIsExpectedBeyondWhatWasSeen(t *testing.T) {
 }
 
 func TestANormalLearnedInBadTimesIsCorrected(t *testing.T) {
-	s, l := newServer(1, 0.1), &Learner{}
+	s := newServer(1, 0.1)
+	l := &Learner{}
 	firesAt(l, s.series(300, func(int) float64 { return 2 }))
 	if at := firesAt(l, s.series(300, step(200, 2))); at < 200 || at > 215 {
 		t.Errorf("the return of bad times at 200 was noticed at %d", at)
@@ -315,7 +321,8 @@ func TestALuckySpellDoesNotMakeOrdinarySpeedADrift(t *testing.T) {
 	}
 	add(100, 1)
 	add(100, 0.55, 0.55, 0.75)
-	if add(20, 1); l.Level().Drifted {
+	add(20, 1)
+	if l.Level().Drifted {
 		t.Errorf("the first speed now counts as %.2f times normal", l.Level().Ratio)
 	}
 }
@@ -336,11 +343,13 @@ func TestShortAnswersAreJudgedByTheirPrompts(t *testing.T) {
 }
 
 func TestProbesAreComparedWithTheirOwnNormal(t *testing.T) {
-	s, l := newServer(1, 0), &Learner{}
+	s := newServer(1, 0)
+	l := &Learner{}
 	if _, ok := l.ProbeRatio(s.request(10, 1, 2)); ok {
 		t.Error("a probe was judged without a normal")
 	}
-	if l.Calibrate([]timing.Record{s.request(10, 3, 1), s.request(10, 3, 1)}); l.Calibrated() {
+	l.Calibrate([]timing.Record{s.request(10, 3, 1), s.request(10, 3, 1)})
+	if l.Calibrated() {
 		t.Error("probes that had company became the normal")
 	}
 	l.Calibrate([]timing.Record{s.request(10, 1, 1), s.request(10, 1, 1), s.request(10, 1, 5)})
@@ -353,7 +362,8 @@ func TestAbsurdRecordsGiveFiniteAnswers(t *testing.T) {
 	for seed := range 100 {
 		random := rand.New(rand.NewPCG(uint64(seed), 2))
 		wild := func() int { return []int{0, -1, 1, 9, 40, 1e6, 1e9, -1e9}[random.IntN(8)] }
-		records, l := make([]timing.Record, random.IntN(150)), &Learner{}
+		records := make([]timing.Record, random.IntN(150))
+		l := &Learner{}
 		for i := range records {
 			records[i] = timing.Record{
 				Total: time.Duration(wild()), Answer: time.Duration(wild() * (seed % 2)), Prompt: time.Duration(wild()),

@@ -53,7 +53,8 @@ func (s Sample) alone() bool { return s.Basis == Prefill || s.Width < aloneBelow
 // with another prompt or a save. It is false where the record cannot tell.
 func DecodeSample(r timing.Record) (Sample, bool) {
 	// Answer begins at the first token, so that token's time is not in it.
-	tokens, took := r.AnswerTokens-1-r.SharedTokens, r.Answer-r.Shared
+	tokens := r.AnswerTokens - 1 - r.SharedTokens
+	took := r.Answer - r.Shared
 	if tokens < minAnswerTokens || took <= 0 || r.Speculative || disturbed(r) {
 		return Sample{}, false
 	}

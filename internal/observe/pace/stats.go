@@ -44,7 +44,8 @@ func shiftInterval(before, after []float64) Interval {
 			shifts = append(shifts, a-b)
 		}
 	}
-	pairs, n := float64(len(shifts)), float64(len(before)+len(after))
+	pairs := float64(len(shifts))
+	n := float64(len(before) + len(after))
 	return rankInterval(shifts, int(pairs/2-z95*math.Sqrt(pairs*(n+1)/12)))
 }
 

@@ -69,7 +69,8 @@ func Analyze(records []timing.Record) Trend {
 	if len(samples) < rules.series {
 		return t
 	}
-	n, logs := len(samples), excesses(t.Curve, samples)
+	n := len(samples)
+	logs := excesses(t.Curve, samples)
 	t.Window = min(max(n/8, rules.series/2), 200)
 	early, late := logs[:t.Window], logs[n-t.Window:]
 	t.Interval = shiftInterval(early, late)
@@ -120,7 +121,8 @@ func stays(logs []float64, window int) bool {
 // describeRise tells a step from a drift by how much of the rise is made at
 // the one point that splits the series best.
 func (t *Trend) describeRise(records []timing.Record, samples []Sample, logs []float64) {
-	base, rise := median(logs[:t.Window]), math.Log(t.Ratio)
+	base := median(logs[:t.Window])
+	rise := math.Log(t.Ratio)
 	span := min(max(len(logs)/12, 3), 24)
 	onset := bestSplit(logs, base, base+rise)
 	jump := median(logs[onset:min(onset+span, len(logs))]) - median(logs[max(0, onset-span):onset])
@@ -141,10 +143,14 @@ func (t *Trend) describeRise(records []timing.Record, samples []Sample, logs []f
 // bestSplit is the index before which the values are nearest to low, and from
 // which they are nearest to high.
 func bestSplit(logs []float64, low, high float64) int {
-	best, least, cost := 1, math.Inf(1), 0.0
+	best := 1
+	least := math.Inf(1)
+	cost := 0.0
 	for i, l := range logs[:len(logs)-1] {
-		if cost += math.Abs(l-low) - math.Abs(l-high); cost < least {
-			best, least = i+1, cost
+		cost += math.Abs(l-low) - math.Abs(l-high)
+		if cost < least {
+			best = i + 1
+			least = cost
 		}
 	}
 	return best
@@ -169,12 +175,16 @@ func (t *Trend) findErratic(records []timing.Record, samples []Sample) {
 	var seconds float64
 	for i, l := range logs {
 		if l-fast >= math.Log(erraticRatio) {
-			slow, slowLogs = append(slow, alone[i].Index), append(slowLogs, l-fast)
+			slow = append(slow, alone[i].Index)
+			slowLogs = append(slowLogs, l-fast)
 			seconds += lost(records, alone[i], l-fast)
 		}
 	}
 	if len(slow) >= 4 && float64(len(slow)) >= erraticShare*float64(len(alone)) {
-		t.Shape, t.Slow, t.SlowRatio, t.SecondsLost = Erratic, slow, math.Exp(median(slowLogs)), seconds
+		t.Shape = Erratic
+		t.Slow = slow
+		t.SlowRatio = math.Exp(median(slowLogs))
+		t.SecondsLost = seconds
 	}
 }
 

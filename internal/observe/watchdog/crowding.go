@@ -42,7 +42,8 @@ func (w *Watchdog) noticeCrowding(m *model, status infer.ModelStatus, facts host
 }
 
 func (w *Watchdog) restartMeter(c *crowding) {
-	c.readLoad, c.readAt = w.machine.meter(w.engines()), time.Now()
+	c.readLoad = w.machine.meter(w.engines())
+	c.readAt = time.Now()
 }
 
 // followCrowding watches the outside load, which takes no probes. It tries
@@ -55,10 +56,12 @@ func (w *Watchdog) followCrowding(ctx context.Context, m *model) {
 	defer w.restartMeter(c)
 	facts := host.Facts{CPU: w.machine.cpu(), Load: c.readLoad()}
 	if calm := len(diagnose.CPULoad(facts, c.threads)) == 0; calm != c.calm {
-		c.calm, c.since = calm, c.readAt
+		c.calm = calm
+		c.since = c.readAt
 	}
 	w.mu.Lock()
-	n, level := m.normal, m.level()
+	n := m.normal
+	level := m.level()
 	lasting := time.Since(c.since) >= max(minPatience, patienceInLoads*m.loaded.Duration)
 	w.mu.Unlock()
 	well := c.fewer == 0 && level.Settled && level.Ratio < recoveredRatio

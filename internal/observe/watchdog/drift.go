@@ -23,11 +23,16 @@ const (
 // attend does whatever a model needs now. Mostly that is nothing.
 func (w *Watchdog) attend(ctx context.Context, m *model) {
 	w.mu.Lock()
-	n, level, unseen := m.normal, m.level(), m.unseen
-	loaded, loadUnseen, recovered := m.loaded, m.loadUnseen, m.recovered
+	n := m.normal
+	level := m.level()
+	unseen := m.unseen
+	loaded := m.loaded
+	loadUnseen := m.loadUnseen
+	recovered := m.recovered
 	uncalibrated := level.Settled && level.Ratio < recoveredRatio && m.generates && !n.Calibrated()
 	drifted := level.Drifted && (level.Ratio >= obviousRatio || time.Since(m.steadyAt) >= longestHiccup)
-	m.loadUnseen, m.recovered = false, false
+	m.loadUnseen = false
+	m.recovered = false
 	w.mu.Unlock()
 
 	if loadUnseen {
@@ -72,10 +77,12 @@ func (w *Watchdog) investigate(ctx context.Context, m *model, n *normal, level p
 	}
 	m.looks.attempted()
 	w.locked(func() { m.unseen = false })
-	began, readLoad := time.Now(), w.machine.meter(w.engines())
+	began := time.Now()
+	readLoad := w.machine.meter(w.engines())
 	var probes probed
 	if w.act {
-		if probes = w.measure(ctx, m, n); probes.slow() && !probes.allSlow() {
+		probes = w.measure(ctx, m, n)
+		if probes.slow() && !probes.allSlow() {
 			probes = w.measure(ctx, m, n) // a stutter repeats, and bad luck does not
 		}
 		if !w.confirm(m, n, level, probes) {
@@ -144,7 +151,8 @@ func (w *Watchdog) recycle(ctx context.Context, m *model, n *normal, slowdown di
 	// Until the pace is seen to be normal again, there is no second restart.
 	m.recycles.attempted()
 	after := w.measure(ctx, m, n).warm()
-	if m.futile = after >= confirmRatio; m.futile {
+	m.futile = after >= confirmRatio
+	if m.futile {
 		slowdown.Probe = after
 		w.report(m, slowdown.NotHealed(m.recycles.until))
 		return
@@ -154,13 +162,21 @@ func (w *Watchdog) recycle(ctx context.Context, m *model, n *normal, slowdown di
 	}
 	healed := slowdown.Healed(after)
 	w.log.Info(healed.Summary, "model", m.name)
-	w.locked(func() { m.causes, m.healed, m.healedAt, m.recovered = nil, healed, time.Now(), false })
+	w.locked(func() {
+		m.causes = nil
+		m.healed = healed
+		m.healedAt = time.Now()
+		m.recovered = false
+	})
 }
 
 // report sets the causes of a model's slowness, and logs those that are new.
 func (w *Watchdog) report(m *model, causes ...diagnose.Finding) {
 	var known []diagnose.Finding
-	w.locked(func() { known, m.causes = m.causes, causes })
+	w.locked(func() {
+		known = m.causes
+		m.causes = causes
+	})
 	for _, f := range causes {
 		if !has(known, f.Code) {
 			w.logFinding(m, f)

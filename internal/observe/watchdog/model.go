@@ -102,7 +102,9 @@ func (w *Watchdog) recordLocked(r timing.Record) {
 	end := r.Start.Add(r.Total)
 	// An embedding has no Concurrency, but its time shows if it waited inside the engine.
 	overlapped := r.AnswerTokens == 0 && end.Sub(m.lastEnd) < r.Prompt*9/10
-	m.normal, m.lastEnd, m.unseen = w.normalLocked(m.setup(r)), end, true
+	m.normal = w.normalLocked(m.setup(r))
+	m.lastEnd = end
+	m.unseen = true
 	m.generates = m.generates || r.AnswerTokens > 0
 	if overlapped {
 		return
@@ -117,7 +119,8 @@ func (w *Watchdog) recordLocked(r timing.Record) {
 		m.steadyAt = time.Now()
 	}
 	if level.Settled && level.Ratio < recoveredRatio {
-		m.causes, m.recovered = nil, true
+		m.causes = nil
+		m.recovered = true
 	}
 	if level.Drifted || level.Settled && m.generates && !m.normal.Calibrated() {
 		w.nudge()
@@ -131,7 +134,8 @@ func (w *Watchdog) eventLocked(e timing.Event) {
 		// A GPU that has vanished is not expected by the engine, but it is by us.
 		e.GPUExpected = e.GPUExpected || m.wasOnGPU
 		m.wasOnGPU = m.wasOnGPU || e.GPULayers > 0
-		m.loaded, m.loadUnseen = e, true
+		m.loaded = e
+		m.loadUnseen = true
 		if !m.fewerThreads {
 			m.threads = e.Threads
 		}
@@ -140,7 +144,8 @@ func (w *Watchdog) eventLocked(e timing.Event) {
 		}
 		w.nudge()
 	case timing.Stopped, timing.Crashed:
-		m.placement, m.loadUnseen = nil, false
+		m.placement = nil
+		m.loadUnseen = false
 		if e.Reason != timing.Drift && e.Reason != timing.Threads {
 			m.causes = nil
 		}
@@ -161,13 +166,18 @@ type backoff struct {
 func (b *backoff) ready() bool { return !time.Now().Before(b.until) }
 
 func (b *backoff) attempted() {
-	if b.attempts++; b.attempts > b.free {
+	b.attempts++
+	if b.attempts > b.free {
 		b.wait = min(max(b.first, 4*b.wait), b.longest)
 		b.until = time.Now().Add(b.wait)
 	}
 }
 
-func (b *backoff) reset() { b.attempts, b.wait, b.until = 0, 0, time.Time{} }
+func (b *backoff) reset() {
+	b.attempts = 0
+	b.wait = 0
+	b.until = time.Time{}
+}
 
 // Whatever its reasons, the watchdog disturbs a model this often at most.
 const (

@@ -25,7 +25,8 @@ const confirmRatio = 1.35
 // probe runs a round of probes. One that fails ends the round early.
 func (w *Watchdog) probe(ctx context.Context, m *model) []timing.Record {
 	var generates bool
-	if w.locked(func() { generates = m.generates }); !generates {
+	w.locked(func() { generates = m.generates })
+	if !generates {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
@@ -38,7 +39,8 @@ func (w *Watchdog) probe(ctx context.Context, m *model) []timing.Record {
 			break
 		}
 		probes = append(probes, r)
-		n, took := len(probes), time.Since(start)
+		n := len(probes)
+		took := time.Since(start)
 		if n >= minProbes && took >= shortRound || n >= 2 && took >= longRound {
 			break
 		}
@@ -93,7 +95,8 @@ func (w *Watchdog) calibrate(ctx context.Context, m *model, n *normal) {
 	defer w.mu.Unlock()
 	probes = slices.DeleteFunc(probes, func(r timing.Record) bool { return m.setup(r) != n.setup })
 	m.calibrations.attempted()
-	if n.Calibrate(probes); n.Calibrated() {
+	n.Calibrate(probes)
+	if n.Calibrated() {
 		m.calibrations.reset()
 	}
 }

@@ -48,7 +48,8 @@ func (w *Watchdog) save() error {
 	w.locked(func() {
 		for setup, n := range w.normals {
 			if n.Revision() != n.saved && !n.readOnly {
-				changed[setup], n.saved = n.Normal(), n.Revision()
+				changed[setup] = n.Normal()
+				n.saved = n.Revision()
 			}
 		}
 	})

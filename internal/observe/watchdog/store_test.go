@@ -45,7 +45,10 @@ func TestTheNormalOutlivesTheServer(t *testing.T) {
 
 func TestAThreadCountSetByTheUserHasItsOwnNormal(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		w.set(func() { w.status.Threads, w.fewerThreadsAre = 1, 2 })
+		w.set(func() {
+			w.status.Threads = 1
+			w.fewerThreadsAre = 2
+		})
 		w.restart(timing.FirstUse)
 		w.serve(200)
 		w.want(0, 0)

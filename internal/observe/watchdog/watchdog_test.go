@@ -107,7 +107,10 @@ func TestASpellOfFastRequestsDoesNotCondemnTheEngine(t *testing.T) {
 func TestARestartThatDoesNotHelpIsNotRepeatedSoon(t *testing.T) {
 	for _, failing := range []bool{false, true} {
 		simulate(t, 1, func(w *world) {
-			w.set(func() { w.machineSlowdown, w.recycleFails = 2.2, failing })
+			w.set(func() {
+				w.machineSlowdown = 2.2
+				w.recycleFails = failing
+			})
 			w.serveFor(9*time.Minute, time.Second)
 			w.want(1, 0, "progressive-slowdown warning")
 			w.serveFor(24*time.Hour, 2*time.Minute)
@@ -145,8 +148,12 @@ func TestAnEngineThatKeepsSlowingIsNoRestartLoop(t *testing.T) {
 func TestAHogIsNamedAndGetsFewerThreads(t *testing.T) {
 	for seed := range seeds {
 		simulate(t, seed, func(w *world) {
-			w.set(func() { w.hog, w.fewerThreadsAre = true, 1.3 })
-			if w.serve(20); !has(w.dog.Findings(), diagnose.CPUContention) {
+			w.set(func() {
+				w.hog = true
+				w.fewerThreadsAre = 1.3
+			})
+			w.serve(20)
+			if !has(w.dog.Findings(), diagnose.CPUContention) {
 				t.Errorf("seed %d: not named within 20 requests", seed)
 			}
 			w.serveFor(30*time.Minute, 5*time.Second)
@@ -166,7 +173,10 @@ func TestAHogIsNamedAndGetsFewerThreads(t *testing.T) {
 
 func TestFewerThreadsThatDoNotHelpAreUndone(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		w.set(func() { w.hog, w.fewerThreadsAre = true, 4 })
+		w.set(func() {
+			w.hog = true
+			w.fewerThreadsAre = 4
+		})
 		w.serveFor(3*time.Minute, time.Second)
 		w.want(0, 2, "cpu-contention warning")
 		w.serveFor(12*time.Hour, time.Minute)
@@ -192,7 +202,11 @@ func TestAHogThatComesAndGoesIsNoRestartLoop(t *testing.T) {
 
 func TestCausesThatARestartWouldNotCure(t *testing.T) {
 	onGPU := func(gpu host.GPU, err error) func(*world) {
-		return func(w *world) { w.status.GPULayers, w.facts.GPUs, w.facts.GPUError = 30, []host.GPU{gpu}, err }
+		return func(w *world) {
+			w.status.GPULayers = 30
+			w.facts.GPUs = []host.GPU{gpu}
+			w.facts.GPUError = err
+		}
 	}
 	for want, fault := range map[string]func(*world){
 		"gpu-throttled warning":           onGPU(host.GPU{Throttles: []host.Reading{{Text: "SW Thermal Slowdown"}}}, nil),
@@ -200,7 +214,10 @@ func TestCausesThatARestartWouldNotCure(t *testing.T) {
 		"cpu-fallback warning":            onGPU(host.GPU{}, errors.New("the card has gone")),
 		"memory-pressure warning":         func(w *world) { w.facts.Load.SwapIn = 50 << 20 },
 		"thread-oversubscription warning": func(w *world) { w.facts.CPU.Quota = 1 },
-		"progressive-slowdown warning":    func(w *world) { w.status.Unmanaged, w.hog = true, true },
+		"progressive-slowdown warning": func(w *world) {
+			w.status.Unmanaged = true
+			w.hog = true
+		},
 		"contention info": func(w *world) {
 			w.others = []infer.ModelStatus{{Name: "other", PID: 200, State: infer.Ready, Running: 1}}
 		},
@@ -218,7 +235,11 @@ func TestCausesThatARestartWouldNotCure(t *testing.T) {
 
 func TestAnEngineThatAteTheMemoryIsReplaced(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		w.set(func() { w.engineSlowdown, w.facts.Load.SwapIn, w.rss = 3, 50<<20, 6<<30 })
+		w.set(func() {
+			w.engineSlowdown = 3
+			w.facts.Load.SwapIn = 50 << 20
+			w.rss = 6 << 30
+		})
 		w.serve(40)
 		w.want(1, 0, "progressive-slowdown info")
 	})
@@ -226,7 +247,10 @@ func TestAnEngineThatAteTheMemoryIsReplaced(t *testing.T) {
 
 func TestWithoutProbesItTakesTwiceTheEvidence(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		w.set(func() { w.engineSlowdown, w.probesFail = 2.5, true })
+		w.set(func() {
+			w.engineSlowdown = 2.5
+			w.probesFail = true
+		})
 		if n := w.serveUntilRecycled(100); n < 15 || n > 40 {
 			t.Errorf("replaced after %d requests", n)
 		}

@@ -102,7 +102,8 @@ func (w *world) generate(depth int, concurrency float64) timing.Record {
 func (w *world) serve(n int) {
 	for range n {
 		w.mu.Lock()
-		depth, concurrency := []int{30, 400, 1500}[w.random.IntN(3)], []float64{1, 1, 2, 4}[w.random.IntN(4)]
+		depth := []int{30, 400, 1500}[w.random.IntN(3)]
+		concurrency := []float64{1, 1, 2, 4}[w.random.IntN(4)]
 		w.mu.Unlock()
 		w.dog.Record(w.generate(depth, concurrency))
 		synctest.Wait()
@@ -157,7 +158,10 @@ func (w *world) Status() []infer.ModelStatus {
 
 func (w *world) Probe(context.Context, string) (timing.Record, error) {
 	var fail bool
-	w.set(func() { w.probes, fail = w.probes+1, w.probesFail })
+	w.set(func() {
+		w.probes = w.probes + 1
+		fail = w.probesFail
+	})
 	if fail {
 		return timing.Record{}, errors.New("refused")
 	}
@@ -168,7 +172,10 @@ func (w *world) Probe(context.Context, string) (timing.Record, error) {
 
 func (w *world) Recycle(_ context.Context, _ string, reason timing.Reason) error {
 	var fail bool
-	w.set(func() { w.recycles, fail = w.recycles+1, w.recycleFails })
+	w.set(func() {
+		w.recycles = w.recycles + 1
+		fail = w.recycleFails
+	})
 	if fail {
 		return errors.New("no room")
 	}
@@ -180,7 +187,10 @@ func (w *world) SetThreads(_ context.Context, _ string, n int) error {
 	if n == 0 {
 		n = 2
 	}
-	w.set(func() { w.threadChanges, w.status.Threads = w.threadChanges+1, n })
+	w.set(func() {
+		w.threadChanges = w.threadChanges + 1
+		w.status.Threads = n
+	})
 	w.restart(timing.Threads)
 	return nil
 }

@@ -62,9 +62,13 @@ var errLeft = errors.New("the client left")
 // Chat sends a request and times its answer. With an error, the answer holds
 // what had arrived.
 func (e *Endpoint) Chat(ctx context.Context, request Request) (Answer, error) {
-	path, body, parse := "/v1/chat/completions", openAIBody(request), parseOpenAI
+	path := "/v1/chat/completions"
+	body := openAIBody(request)
+	parse := parseOpenAI
 	if e.Native {
-		path, body, parse = "/api/chat", ollamaBody(request), parseOllama
+		path = "/api/chat"
+		body = ollamaBody(request)
+		parse = parseOllama
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -89,12 +93,14 @@ func (e *Endpoint) Chat(ctx context.Context, request Request) (Answer, error) {
 		err = s.read(response.Body)
 	}
 	s.Elapsed = time.Since(s.start)
-	s.Content, s.Reasoning = s.content.String(), s.reasoning.String()
+	s.Content = s.content.String()
+	s.Reasoning = s.reasoning.String()
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	if errors.Is(err, errLeft) {
-		s.FinishReason, err = results.Left, nil
+		s.FinishReason = results.Left
+		err = nil
 	}
 	return s.Answer, err
 }
@@ -151,7 +157,8 @@ func (s *stream) add(c chunk, arrived time.Duration) {
 		s.FinishReason = c.finish
 	}
 	if c.usage != nil {
-		s.Usage, s.Load = *c.usage, c.load
+		s.Usage = *c.usage
+		s.Load = c.load
 	}
 }
 

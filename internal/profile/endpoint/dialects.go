@@ -53,7 +53,8 @@ func parseOpenAI(line []byte) (chunk, error) {
 	c := chunk{usage: event.Usage}
 	if len(event.Choices) > 0 {
 		choice := event.Choices[0]
-		c.content, c.finish = choice.Delta.Content, choice.FinishReason
+		c.content = choice.Delta.Content
+		c.finish = choice.FinishReason
 		c.reasoning = cmp.Or(choice.Delta.ReasoningContent, choice.Delta.Reasoning)
 	}
 	return c, nil
@@ -86,7 +87,9 @@ func parseOllama(line []byte) (chunk, error) {
 	}
 	c := chunk{content: event.Message.Content, reasoning: event.Message.Thinking}
 	if event.Done {
-		c.last, c.finish, c.load = true, cmp.Or(event.DoneReason, "stop"), event.Load
+		c.last = true
+		c.finish = cmp.Or(event.DoneReason, "stop")
+		c.load = event.Load
 		c.usage = &results.Usage{PromptTokens: event.Prompt, CompletionTokens: event.Completion, TotalTokens: event.Prompt + event.Completion}
 		if event.Cached != nil {
 			c.usage.Prompt = &results.PromptDetails{CachedTokens: *event.Cached}

@@ -117,7 +117,8 @@ func (e *Endpoint) identify(ctx context.Context, listed []listedModel) {
 	case len(listed) > 0 && listed[0].OwnedBy == "vllm":
 		e.Server = timing.VLLM
 	case serves("/props") && reply.BuildInfo != "":
-		e.Server, e.router = timing.LlamaServer, reply.Role == "router"
+		e.Server = timing.LlamaServer
+		e.router = reply.Role == "router"
 	case serves("/evenpace/v1/status") && reply.Models != nil:
 		e.Server = timing.Evenpace
 	case serves("/api/version") && reply.Version != "":
@@ -154,7 +155,8 @@ func (e *Endpoint) send(ctx context.Context, method, path string, body any) (*ht
 	var encoded []byte
 	if body != nil {
 		var err error
-		if encoded, err = json.Marshal(body); err != nil {
+		encoded, err = json.Marshal(body)
+		if err != nil {
 			return nil, err
 		}
 	}

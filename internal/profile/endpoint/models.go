@@ -132,9 +132,11 @@ func (e *Endpoint) CanUnload() bool { return e.router || e.speaksOllama() }
 func (e *Endpoint) Unload(ctx context.Context, model string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, fmt.Errorf("%s is still loaded a minute after it was asked to unload", model))
 	defer cancel()
-	path, body := "/api/generate", object{"model": model, "keep_alive": 0, "stream": false}
+	path := "/api/generate"
+	body := object{"model": model, "keep_alive": 0, "stream": false}
 	if e.router {
-		path, body = "/models/unload", object{"model": model}
+		path = "/models/unload"
+		body = object{"model": model}
 	}
 	for asked := false; ; asked = true {
 		loaded, err := e.loaded(ctx, model)

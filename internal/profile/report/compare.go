@@ -69,10 +69,12 @@ func Compare(a, b Report) (Comparison, error) {
 	c := Comparison{A: a.Label, B: b.Label, OnlyA: a.lackedBy(b), OnlyB: b.lackedBy(a)}
 	for _, shared := range a.Cases {
 		for _, m := range metricsOf(shared) {
-			first, second := a.independent(shared.Name, m.measure), b.independent(shared.Name, m.measure)
+			first := a.independent(shared.Name, m.measure)
+			second := b.independent(shared.Name, m.measure)
 			if shared.Name != "warmup" && len(first) > 0 && len(second) > 0 {
 				d := differ(first, second, m.unit)
-				d.Name, d.Metric = shared.Name, m.name
+				d.Name = shared.Name
+				d.Metric = m.name
 				c.Cases = append(c.Cases, d)
 			}
 		}
@@ -118,13 +120,16 @@ func differ(a, b []float64, unit Unit) Difference {
 		return d
 	}
 	na, nb := float64(len(a)), float64(len(b))
-	errorA, errorB := varianceA/na, varianceB/nb
+	errorA := varianceA / na
+	errorB := varianceB / nb
 	margin := 0.0
 	if both := errorA + errorB; both > 0 {
 		margin = Margin(math.Sqrt(both), both*both/(errorA*errorA/(na-1)+errorB*errorB/(nb-1)))
 	}
-	low, high := d.Ratio/math.Exp(margin), d.Ratio*math.Exp(margin)
-	d.Low, d.High = known(low), known(high)
+	low := d.Ratio / math.Exp(margin)
+	high := d.Ratio * math.Exp(margin)
+	d.Low = known(low)
+	d.High = known(high)
 	switch {
 	case low <= 1 && 1 <= high:
 		d.Verdict = WithinNoise

@@ -58,7 +58,8 @@ func (g Group) WorstGap() float64 { return percentile(g.gaps(), 1) }
 func (g Group) Throughput() float64 {
 	from, to := math.Inf(1), math.Inf(-1)
 	for _, e := range g {
-		from, to = min(from, e.Time-e.Elapsed), max(to, e.Time)
+		from = min(from, e.Time-e.Elapsed)
+		to = max(to, e.Time)
 	}
 	var tokens float64
 	for _, n := range g.values(completionTokens) {

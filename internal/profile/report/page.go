@@ -32,7 +32,8 @@ func (r Report) WriteHTML(w io.Writer) error {
 }
 
 func (r Report) bars() []web.Bars {
-	waits, rates := web.Bars{Title: "First token", Unit: "s"}, web.Bars{Title: "Answer speed", Unit: "tokens/s"}
+	waits := web.Bars{Title: "First token", Unit: "s"}
+	rates := web.Bars{Title: "Answer speed", Unit: "tokens/s"}
 	for _, c := range r.Cases {
 		if c.FirstToken != nil {
 			waits.Rows = append(waits.Rows, web.Bar{Label: c.Name, Text: Seconds.Format(*c.FirstToken), Parts: []web.Part{{Value: *c.FirstToken, Color: web.Blue}}})

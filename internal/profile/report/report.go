@@ -87,7 +87,9 @@ func New(file results.File) (Report, error) {
 			r.Cases = append(r.Cases, newCase(name, requests))
 		}
 	}
-	r.Pairs, r.Load, r.Soak = pairs(r.finished), r.levels(), r.soak()
+	r.Pairs = pairs(r.finished)
+	r.Load = r.levels()
+	r.Soak = r.soak()
 	r.Scorecard = r.scorecard()
 	r.addNotes(file)
 	return r, nil
@@ -118,7 +120,8 @@ func (r *Report) take(events []results.Event) (names []string) {
 	ended := false
 	for _, event := range events {
 		r.Label = event.Label
-		switch ended = event.Kind == results.Passed || event.Kind == results.Failed; {
+		ended = event.Kind == results.Passed || event.Kind == results.Failed
+		switch {
 		case ended:
 			clear(open)
 			r.Reason = cmp.Or(r.Reason, event.Reason)
@@ -149,7 +152,8 @@ func (r *Report) take(events []results.Event) (names []string) {
 
 func (r *Report) count(event results.Event) {
 	r.finished = append(r.finished, event)
-	r.Server, r.Model = cmp.Or(r.Server, event.Server), cmp.Or(r.Model, event.Model)
+	r.Server = cmp.Or(r.Server, event.Server)
+	r.Model = cmp.Or(r.Model, event.Model)
 	r.Requests++
 	if event.Correct {
 		r.Correct++
@@ -167,8 +171,13 @@ func newCase(name string, requests Group) Case {
 		}
 	}
 	middle := func(of reading) *float64 { return known(Median(requests.values(of))) }
-	c.PromptTokens, c.CompletionTokens, c.CachedShare = middle(promptTokens), middle(completionTokens), middle(cachedShare)
-	c.FirstToken, c.FirstContent, c.Elapsed, c.DecodeRate = middle(firstToken), middle(firstContent), middle(elapsed), middle(decodeRate)
+	c.PromptTokens = middle(promptTokens)
+	c.CompletionTokens = middle(completionTokens)
+	c.CachedShare = middle(cachedShare)
+	c.FirstToken = middle(firstToken)
+	c.FirstContent = middle(firstContent)
+	c.Elapsed = middle(elapsed)
+	c.DecodeRate = middle(decodeRate)
 	return c
 }
 

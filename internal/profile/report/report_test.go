@@ -63,7 +63,8 @@ func TestARealRunOnVLLM(t *testing.T) {
 
 func TestAFailedRequestIsNoSpeed(t *testing.T) {
 	events := shorts(1, 3, 0.001)
-	events[2].Error, events[2].Correct = "the stream broke", false
+	events[2].Error = "the stream broke"
+	events[2].Correct = false
 	r := mustReport(t, events...)
 	if c := r.Cases[0]; *c.FirstToken != 2 || c.Runs != 3 || c.Failed != 1 || c.DecodeRate != nil || r.Outcome != report.Incomplete {
 		t.Errorf("%+v, %s", c, r.Outcome)
@@ -73,7 +74,11 @@ func TestAFailedRequestIsNoSpeed(t *testing.T) {
 func TestJoinedFiles(t *testing.T) {
 	load := func(end float64) results.Event {
 		e := result("load-1-0", 1)
-		e.Scenario, e.Concurrency, e.Time, e.Elapsed, e.Usage.CompletionTokens = "load", 1, end, 2, 100
+		e.Scenario = "load"
+		e.Concurrency = 1
+		e.Time = end
+		e.Elapsed = 2
+		e.Usage.CompletionTokens = 100
 		return e
 	}
 	r := mustReport(t, load(10), results.Event{Kind: results.Failed}, load(5000), results.Event{Kind: results.Passed})
@@ -93,7 +98,8 @@ func TestJoinedFiles(t *testing.T) {
 
 func TestACutPromptIsPointedOut(t *testing.T) {
 	cut := result("prefill-8192-0", 1)
-	cut.Preflight, cut.Usage.PromptTokens = 8100, 4096
+	cut.Preflight = 8100
+	cut.Usage.PromptTokens = 4096
 	if notes := mustReport(t, cut).Notes; !strings.Contains(fmt.Sprint(notes), "cut the prompt") {
 		t.Error(notes)
 	}
@@ -144,7 +150,8 @@ func TestIntervalsHoldTheTrueRatio(t *testing.T) {
 func TestThePageStandsAlone(t *testing.T) {
 	events := append(shorts(1, 2), result("prefill-64-0", 3))
 	for i := range events {
-		events[i].Label, events[i].Content = "<script>", "a private answer"
+		events[i].Label = "<script>"
+		events[i].Content = "a private answer"
 	}
 	var page strings.Builder
 	if err := mustReport(t, events...).WriteHTML(&page); err != nil {

@@ -72,7 +72,8 @@ func (r Report) scorecard() []Figure {
 	for i, level := range r.Load {
 		l := line{of: level.name, title: fmt.Sprintf("%d at once: throughput", level.Concurrency), unit: Rate, measure: Group.Throughput}
 		if i > 0 {
-			l.baseline, l.against = r.Load[0].name, fmt.Sprintf("at %d", r.Load[0].Concurrency)
+			l.baseline = r.Load[0].name
+			l.against = fmt.Sprintf("at %d", r.Load[0].Concurrency)
 		}
 		all = append(all, l)
 	}
@@ -82,8 +83,10 @@ func (r Report) scorecard() []Figure {
 		if known(f.Value) == nil {
 			continue
 		}
-		if f.Baseline = known(Median(r.Samples(l.baseline, l.measure))); f.Baseline != nil {
-			f.Against, f.Ratio = l.against, known(f.Value / *f.Baseline)
+		f.Baseline = known(Median(r.Samples(l.baseline, l.measure)))
+		if f.Baseline != nil {
+			f.Against = l.against
+			f.Ratio = known(f.Value / *f.Baseline)
 		}
 		figures = append(figures, f)
 	}
@@ -127,7 +130,8 @@ func (p *Percentiles) three() [3]float64 {
 func (r Report) levels() []Level {
 	levels := []Level{}
 	for _, c := range r.Cases {
-		if requests := r.requests(c.Name); c.Scenario == "load" {
+		if c.Scenario == "load" {
+			requests := r.requests(c.Name)
 			levels = append(levels, Level{
 				Concurrency: requests[0].Concurrency, Requests: c.Runs, Throughput: known(Median(r.Samples(c.Name, Group.Throughput))),
 				FirstToken: percentiles(requests.values(firstToken)), Gap: percentiles(requests.gaps()), name: c.Name,

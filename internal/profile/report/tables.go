@@ -100,7 +100,8 @@ func (r Report) scorecardTable() Table {
 	for _, f := range r.Scorecard {
 		row := []string{f.Title, f.Unit.Format(f.Value), unknown, unknown}
 		if f.Ratio != nil {
-			row[2], row[3] = f.Unit.Format(*f.Baseline)+" "+f.Against, number(f.Ratio)+"x"
+			row[2] = f.Unit.Format(*f.Baseline) + " " + f.Against
+			row[3] = number(f.Ratio) + "x"
 		}
 		t.Rows = append(t.Rows, row)
 	}

@@ -67,7 +67,8 @@ func Read(r io.Reader) (File, error) {
 		case event.Kind != "" && event.Version > Version:
 			return File{}, fmt.Errorf("line %d is in format %d, and this evenpace reads up to %d: upgrade it", number, event.Version, Version)
 		case err != nil && bytes.Contains(line, []byte(`"label"`)):
-			file.Damaged, firstDamage = append(file.Damaged, number), cmp.Or(firstDamage, err)
+			file.Damaged = append(file.Damaged, number)
+			firstDamage = cmp.Or(firstDamage, err)
 		case err == nil:
 			event.Line = number
 			file.Events = append(file.Events, event)

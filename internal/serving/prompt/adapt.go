@@ -67,14 +67,16 @@ func Adapt(req *infer.Request, traits chattemplate.Traits) *infer.Request {
 	}
 	if traits.DropsSystem && len(system) > 0 {
 		turns[0] = join(system[0], turns[0])
-		turns[0].Role, system = infer.User, nil
+		turns[0].Role = infer.User
+		system = nil
 		noted.add("system-as-user")
 	}
 	if traits.Alternates {
 		turns = alternating(turns, &noted)
 	}
 	adapted := *req
-	adapted.Messages, adapted.Rewrites = slices.Concat(system, turns), noted
+	adapted.Messages = slices.Concat(system, turns)
+	adapted.Rewrites = noted
 	return &adapted
 }
 
@@ -96,7 +98,8 @@ func withCallIDs(turns []infer.Message, short bool, noted *rewrites) []infer.Mes
 				noted.add("call-ids")
 			}
 			result := &turns[i+1+n]
-			result.ToolCallID, result.ToolName = calls[n].ID, call.Name
+			result.ToolCallID = calls[n].ID
+			result.ToolName = call.Name
 		}
 		turns[i].ToolCalls = calls
 	}

@@ -51,7 +51,8 @@ func (s served) try(t *testing.T, path string, body object) (*http.Response, []b
 		t.Fatal(err)
 	}
 	defer response.Body.Close()
-	if data, err = io.ReadAll(response.Body); err != nil {
+	data, err = io.ReadAll(response.Body)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return response, data
@@ -94,7 +95,8 @@ type answer struct {
 func (s served) chat(t *testing.T, body object, maxTokens int) answer {
 	t.Helper()
 	body = maps.Clone(body)
-	body["max_tokens"], body["temperature"] = maxTokens, 0
+	body["max_tokens"] = maxTokens
+	body["temperature"] = 0
 	var reply struct {
 		Choices []answer
 		Usage   struct {
@@ -106,7 +108,9 @@ func (s served) chat(t *testing.T, body object, maxTokens int) answer {
 	}
 	response := s.post(t, "/v1/chat/completions", body, &reply)
 	a := reply.Choices[0]
-	a.id, a.tokens, a.cached = response.Header.Get("X-Request-Id"), reply.Usage.Answer, reply.Usage.Details.Cached
+	a.id = response.Header.Get("X-Request-Id")
+	a.tokens = reply.Usage.Answer
+	a.cached = reply.Usage.Details.Cached
 	return a
 }
 
@@ -173,7 +177,8 @@ var goTemplates = map[string]string{
 
 func TestWhatAgentsSendIsAnsweredWhole(t *testing.T) {
 	templates := testmodel.PublishedTemplates(t)
-	templates["generated"], templates["no-calls"] = testmodel.Template, testmodel.NoCallsTemplate
+	templates["generated"] = testmodel.Template
+	templates["no-calls"] = testmodel.NoCallsTemplate
 	for name, template := range templates {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

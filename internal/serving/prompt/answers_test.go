@@ -21,7 +21,8 @@ func TestCallsAreParsedAndKeptWhereTheTemplateShowsNone(t *testing.T) {
 	messages := say("Find tea.")
 	for step := range 2 {
 		body := object{"messages": messages, "tools": lookup}
-		before, a := s.prompt(t, body), s.chat(t, body, 20)
+		before := s.prompt(t, body)
+		a := s.chat(t, body, 20)
 		if len(a.Message.ToolCalls) != 1 || a.Message.Content != "" || a.Finish != "tool_calls" || step > 0 && a.cached == 0 {
 			t.Fatalf("step %d: %+v", step, a)
 		}

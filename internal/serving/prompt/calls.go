@@ -30,7 +30,8 @@ func opensBareCall(text string) (is, may bool) {
 	text = strings.TrimLeft(text, space)
 	for _, key := range slices.Concat(nameKeys, argumentKeys, wrapperKeys) {
 		key = `"` + key + `"`
-		is, may = is || strings.HasPrefix(text, key), may || strings.HasPrefix(key, text)
+		is = is || strings.HasPrefix(text, key)
+		may = may || strings.HasPrefix(key, text)
 	}
 	return isObject && is, isObject && may
 }

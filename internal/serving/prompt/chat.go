@@ -51,7 +51,8 @@ func newMessages(messages []infer.Message, orderedArguments bool) []message {
 		}
 		for n, c := range m.ToolCalls {
 			call := toolCall{ID: c.ID}
-			call.Function.Index, call.Function.Name = n, c.Name
+			call.Function.Index = n
+			call.Function.Name = c.Name
 			call.Function.Arguments = newArguments(c.Arguments, orderedArguments)
 			out[i].ToolCalls = append(out[i].ToolCalls, call)
 			if c.ID != "" {
@@ -82,10 +83,12 @@ func (t *goTemplate) exchanges(messages []infer.Message, values map[string]any) 
 		}{{infer.System, "System"}, {infer.User, "Prompt"}, {infer.Assistant, "Response"}} {
 			values[part.field] = ""
 			if len(messages) > 0 && messages[0].Role == part.role {
-				values[part.field], messages = messages[0].Content, messages[1:]
+				values[part.field] = messages[0].Content
+				messages = messages[1:]
 			}
 		}
-		if last = len(messages) == 0; last {
+		last = len(messages) == 0
+		if last {
 			t.Root = root.CopyList()
 			endAtResponse(t.Root)
 		}

@@ -37,7 +37,8 @@ func DropOldest(messages []infer.Message, limit int, count func([]infer.Message)
 	least := size(len(cuts) - 1)
 	if least > limit && err == nil {
 		tooLong := infer.Errorf(infer.TooLong, "the prompt is too long: %d tokens without its earlier turns, and %d fit", least, limit)
-		tooLong.Tokens, tooLong.Limit = least, limit
+		tooLong.Tokens = least
+		tooLong.Limit = limit
 		return nil, tooLong
 	}
 	// Half of the room that the system prompt and tools leave, which the

@@ -65,7 +65,8 @@ func TestAFailedCountIsReturned(t *testing.T) {
 	for failAt := range 3 {
 		calls := 0
 		_, err := DropOldest(chat("user: aaaa", "user: bbbb", "user: cccc"), 9, func(m []infer.Message) (int, error) {
-			if calls++; calls > failAt {
+			calls++
+			if calls > failAt {
 				return 0, lost
 			}
 			return countBytes(m)

@@ -60,7 +60,8 @@ func withoutImages(messages []infer.Message, noted *rewrites) []infer.Message {
 			content.WriteString(m.Content[from:to] + noImage)
 			from = to
 		}
-		messages[i].Content, messages[i].Images = content.String()+m.Content[from:], nil
+		messages[i].Content = content.String() + m.Content[from:]
+		messages[i].Images = nil
 		noted.add("image-left-out")
 	}
 	return messages
@@ -208,7 +209,8 @@ func paired(calls []infer.ToolCall, replies []infer.Message, noted *rewrites) []
 // findOwners maps the index of a result to that of its call. Not every client
 // sends ids, so it goes by id, then by the tool's name, and then by order.
 func findOwners(calls []infer.ToolCall, replies []infer.Message) map[int]int {
-	owners, answered := map[int]int{}, map[int]bool{}
+	owners := map[int]int{}
+	answered := map[int]bool{}
 	match := func(ofCall func(infer.ToolCall) string, ofResult func(infer.Message) string) {
 		waiting := map[string][]int{}
 		for n, call := range calls {
@@ -219,7 +221,8 @@ func findOwners(calls []infer.ToolCall, replies []infer.Message) map[int]int {
 		for i, reply := range replies {
 			key := ofResult(reply)
 			if _, owned := owners[i]; !owned && reply.Role == infer.ToolRole && len(waiting[key]) > 0 {
-				owners[i], answered[waiting[key][0]] = waiting[key][0], true
+				owners[i] = waiting[key][0]
+				answered[waiting[key][0]] = true
 				waiting[key] = waiting[key][1:]
 			}
 		}
@@ -250,6 +253,7 @@ func resultAsUser(result infer.Message) infer.Message {
 }
 
 func prefixed(text string, m infer.Message) infer.Message {
-	m.Content, m.Images = text+m.Content, shifted(m.Images, len(text))
+	m.Content = text + m.Content
+	m.Images = shifted(m.Images, len(text))
 	return m
 }

@@ -81,7 +81,8 @@ func libraryModels(t *testing.T) map[string]catalog.Model {
 		return catalog.Layer{MediaType: "application/vnd.ollama.image." + kind, Digest: digest, Size: int64(len(content))}
 	}
 	tensor := gguf.Tensor{Name: "token_embd.weight", Shape: []int{4, 2}, Values: func(emit func([]float32) error) error { return emit(make([]float32, 8)) }}
-	models, entry := map[string]catalog.Model{}, map[string]string{}
+	models := map[string]catalog.Model{}
+	entry := map[string]string{}
 	for _, field := range libraryField.FindAllStringSubmatch(librarySource(t), -1) {
 		entry[field[1]] = unquoteJS(t, field[2])
 		if field[1] != "template" {

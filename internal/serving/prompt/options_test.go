@@ -13,7 +13,8 @@ import (
 )
 
 func (s served) generate(t *testing.T, req infer.Request) (text string, err error) {
-	req.Model, req.Options.MaxTokens = "m", new(20)
+	req.Model = "m"
+	req.Options.MaxTokens = new(20)
 	_, err = s.Service.Generate(t.Context(), &req, func(event infer.Event) error {
 		text += event.Text
 		return nil

@@ -54,7 +54,8 @@ func (p *Parser) Feed(text string) infer.Event {
 	p.held += text
 	for {
 		before := p.state
-		if p.step(&event); p.state == before {
+		p.step(&event)
+		if p.state == before {
 			return event
 		}
 	}
@@ -65,12 +66,14 @@ func (p *Parser) step(event *infer.Event) {
 	switch p.state {
 	case beforeThinking:
 		if rest, ok := strings.CutPrefix(start, p.tags.think); ok {
-			p.held, p.state = rest, startingThinking
+			p.held = rest
+			p.state = startingThinking
 		} else if !strings.HasPrefix(p.tags.think, start) {
 			p.state = beforeText
 		}
 	case startingThinking:
-		if p.held = start; start != "" {
+		p.held = start
+		if start != "" {
 			p.state = inThinking
 		}
 	case inThinking:
@@ -79,7 +82,8 @@ func (p *Parser) step(event *infer.Event) {
 			p.state = afterThinking
 		}
 	case afterThinking:
-		if p.held = start; start != "" {
+		p.held = start
+		if start != "" {
 			p.state = beforeText
 		}
 	case beforeText:
@@ -103,10 +107,12 @@ func (p *Parser) step(event *infer.Event) {
 // release moves held text to out, up to where tag begins or may begin, less the
 // space before that. It reports whether the whole tag has come.
 func (p *Parser) release(tag string, out *string) bool {
-	end, found := len(p.held), false
+	end := len(p.held)
+	found := false
 	if tag != "" {
 		if at := strings.Index(p.held, tag); at >= 0 {
-			end, found = at, true
+			end = at
+			found = true
 		} else {
 			end = max(0, len(p.held)-len(tag))
 			for !strings.HasPrefix(tag, p.held[end:]) {
@@ -115,7 +121,8 @@ func (p *Parser) release(tag string, out *string) bool {
 		}
 		end = len(strings.TrimRightFunc(p.held[:end], unicode.IsSpace))
 	}
-	*out, p.held = *out+p.held[:end], p.held[end:]
+	*out = *out + p.held[:end]
+	p.held = p.held[end:]
 	return found
 }
 
@@ -123,8 +130,11 @@ func (p *Parser) release(tag string, out *string) bool {
 // was none comes back as text. With ToolCalls set, the answer's Finish is
 // FinishToolCalls.
 func (p *Parser) Close() infer.Event {
-	held, calls, state := p.held, p.calls.String(), p.state
-	p.held, p.state = "", inText
+	held := p.held
+	calls := p.calls.String()
+	state := p.state
+	p.held = ""
+	p.state = inText
 	p.calls.Reset()
 	switch state {
 	case inThinking:

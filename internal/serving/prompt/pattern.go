@@ -117,7 +117,8 @@ func (s *speller) atom(r *syntax.Regexp) string {
 		var text strings.Builder
 		for _, letter := range r.Rune {
 			ranges := []rune{letter, letter}
-			if other := unicode.SimpleFold(letter); r.Flags&syntax.FoldCase != 0 {
+			if r.Flags&syntax.FoldCase != 0 {
+				other := unicode.SimpleFold(letter)
 				ranges = append(ranges, other, other)
 			}
 			text.WriteString(s.class(ranges))

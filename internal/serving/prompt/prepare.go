@@ -189,7 +189,8 @@ func withoutBillingLine(messages []infer.Message) (_ []infer.Message, stripped b
 		if isSystem(m) {
 			if n := len(billingLine.FindString(m.Content)); n > 0 {
 				stripped = true
-				m.Content, m.Images = m.Content[n:], shifted(m.Images, -n)
+				m.Content = m.Content[n:]
+				m.Images = shifted(m.Images, -n)
 				if m.Content == "" && len(m.Images) == 0 {
 					continue
 				}
@@ -222,18 +223,21 @@ func systemAsUser(turns []infer.Message) []infer.Message {
 			run = []infer.Message{join(run...)}
 			run[0].Role = infer.User
 		}
-		out, run = append(out, run...), nil
+		out = append(out, run...)
+		run = nil
 	}
 	onlySystem := true
 	for _, m := range turns {
 		switch {
 		case m.Role == infer.System || m.Role == infer.User:
-			run, onlySystem = append(run, m), onlySystem && isSystem(m)
+			run = append(run, m)
+			onlySystem = onlySystem && isSystem(m)
 			continue
 		case m.Role != infer.ToolRole || !onlySystem:
 			flush()
 		}
-		out, onlySystem = append(out, m), true
+		out = append(out, m)
+		onlySystem = true
 	}
 	flush()
 	return out
@@ -244,7 +248,8 @@ func systemAsUser(turns []infer.Message) []infer.Message {
 func withModel(model catalog.Model, system, turns []infer.Message, hasContext bool) []infer.Message {
 	modelSystem, examples := splitSystem(model.Messages)
 	if hasContext {
-		modelSystem, examples = nil, nil
+		modelSystem = nil
+		examples = nil
 	}
 	if len(system) == 0 {
 		if model.System != "" {
@@ -260,11 +265,13 @@ func withModel(model catalog.Model, system, turns []infer.Message, hasContext bo
 func joinNeighbours(messages []infer.Message) []infer.Message {
 	var out []infer.Message
 	for len(messages) > 0 {
-		role, n := messages[0].Role, 1
+		role := messages[0].Role
+		n := 1
 		for role != infer.ToolRole && n < len(messages) && messages[n].Role == role {
 			n++
 		}
-		out, messages = append(out, join(messages[:n]...)), messages[n:]
+		out = append(out, join(messages[:n]...))
+		messages = messages[n:]
 	}
 	return out
 }
@@ -275,7 +282,8 @@ func join(messages ...infer.Message) infer.Message {
 	if len(messages) == 1 {
 		return joined
 	}
-	joined.Images, joined.ToolCalls = nil, nil
+	joined.Images = nil
+	joined.ToolCalls = nil
 	var content strings.Builder
 	var thoughts []string
 	for _, m := range messages {

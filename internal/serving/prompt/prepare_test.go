@@ -89,13 +89,15 @@ func TestAnAgentsTurnsExtendOneAnother(t *testing.T) {
 		if !strings.HasPrefix(text, previous) {
 			t.Fatalf("turn %d:\n%s\ndoes not begin with:\n%s", turn, text, previous)
 		}
-		history, previous = append(history, chat("assistant: done")...), text
+		history = append(history, chat("assistant: done")...)
+		previous = text
 	}
 }
 
 func TestTheModelLiesUnderTheRequest(t *testing.T) {
 	model := able("")
-	model.System, model.Messages = "ours", chat("user: 1+1", "assistant: 2")
+	model.System = "ours"
+	model.Messages = chat("user: 1+1", "assistant: 2")
 	model.Options = infer.Options{Temperature: new(0.1), TopK: new(5), LoadHints: []string{"num_batch"}}
 	req := &infer.Request{
 		Messages: chat("system: theirs", "user: 2+2"),

@@ -37,9 +37,11 @@ func (r *references) resolve(ref string) json.RawMessage {
 		return target
 	}
 	if r.targets == nil {
-		r.targets, r.opened = map[string]json.RawMessage{}, map[string]map[string]json.RawMessage{}
+		r.targets = map[string]json.RawMessage{}
+		r.opened = map[string]map[string]json.RawMessage{}
 	}
-	target, path := r.root, "#"
+	target := r.root
+	path := "#"
 	for _, step := range strings.Split(ref, "/")[1:] {
 		if r.opened[path] == nil {
 			r.opened[path] = children(target)
@@ -47,7 +49,8 @@ func (r *references) resolve(ref string) json.RawMessage {
 		if plain, err := url.PathUnescape(step); err == nil {
 			step = plain
 		}
-		if target = r.opened[path][pointerEscapes.Replace(step)]; target == nil {
+		target = r.opened[path][pointerEscapes.Replace(step)]
+		if target == nil {
 			break
 		}
 		path += "/" + step
@@ -85,7 +88,8 @@ func (r *references) width(ref string) int {
 }
 
 func (r *references) widthOf(raw json.RawMessage) int {
-	schema, width := node(members(raw)), 1
+	schema := node(members(raw))
+	width := 1
 	if ref, ok := as[string](schema.get("$ref")); ok {
 		width += r.width(ref)
 	}
@@ -112,7 +116,8 @@ func (m *mender) mendReference(p *place) {
 		m.names = map[string]string{}
 	}
 	if m.names[ref] == "" {
-		m.names[ref], m.waiting = ref, append(m.waiting, ref)
+		m.names[ref] = ref
+		m.waiting = append(m.waiting, ref)
 		if !definition.MatchString(ref) {
 			m.names[ref] = fmt.Sprintf("#/$defs/referenced-%d", len(m.names))
 		}

@@ -119,10 +119,12 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 
 	thinking := canThink && strings.HasSuffix(strings.TrimSpace(r.Text), tags.think)
 	if thinking && !thinks {
-		r.Text, thinking = r.Text+tags.endThink+"\n\n", false
+		r.Text = r.Text + tags.endThink + "\n\n"
+		thinking = false
 	}
 	if !thinks {
-		tags.think, tags.endThink = "", ""
+		tags.think = ""
+		tags.endThink = ""
 	}
 	if forced {
 		r.Text += tags.call
@@ -151,7 +153,8 @@ func (p *placeholders) in(messages []infer.Message) []infer.Message {
 		for _, image := range m.Images {
 			to := min(max(image.At, from), len(m.Content))
 			fmt.Fprintf(&content, "%s%s%d%[2]s", m.Content[from:to], p.mark, len(p.images))
-			p.images, from = append(p.images, image.Data), to
+			p.images = append(p.images, image.Data)
+			from = to
 		}
 		messages[i].Content = content.String() + m.Content[from:]
 	}

@@ -27,7 +27,8 @@ func mendTools(tools []infer.Tool, noted *rewrites) []infer.Tool {
 			continue
 		}
 		m := mender{}
-		if mended := m.document(tool.Parameters); m.changed {
+		mended := m.document(tool.Parameters)
+		if m.changed {
 			tools[i].Parameters = mended
 			noted.add("tool-schema")
 		}
@@ -112,11 +113,13 @@ type place struct {
 
 func (m *mender) document(raw json.RawMessage) json.RawMessage {
 	if text, ok := as[string](raw); ok && isPlainObject(text) {
-		raw, m.changed = json.RawMessage(text), true
+		raw = json.RawMessage(text)
+		m.changed = true
 	}
 	raw = bytes.TrimSpace(raw)
 	if whole := withoutHalfPairs(raw); !bytes.Equal(whole, raw) {
-		raw, m.changed = whole, true
+		raw = whole
+		m.changed = true
 	}
 	if !isPlainJSON(raw) {
 		p := &place{node: node{{"type", encoded("object")}, {"schema", raw}}, path: "#"}
@@ -250,7 +253,8 @@ func (m *mender) mendProperties(p *place) {
 	var properties node
 	for _, property := range members(p.get("properties")) {
 		if names, ok := as[[]string](property.value); ok && property.name == "required" { // one level too deep
-			required, m.changed = append(required, names...), true
+			required = append(required, names...)
+			m.changed = true
 			continue
 		}
 		if string(property.value) == "false" { // it must be absent, and one that is not listed is
@@ -309,7 +313,8 @@ func (m *mender) withRequired(p *place, properties node, required []string) node
 	for _, name := range required {
 		if !known[name] {
 			properties = append(properties, member{name, m.schema(schema, p.path+"/additionalProperties", p.depth+1)})
-			known[name], m.changed = true, true
+			known[name] = true
+			m.changed = true
 		}
 	}
 	if !p.has("properties", "additionalProperties") {

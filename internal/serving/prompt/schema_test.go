@@ -81,7 +81,8 @@ func TestASpelledOutPatternMatchesTheSameStrings(t *testing.T) {
 				text += string([]rune(letters)[random.IntN(10)])
 			}
 			quoted := toJSON(text)
-			got, want := ours.MatchString(quoted[1:len(quoted)-1]), original.MatchString(text)
+			got := ours.MatchString(quoted[1 : len(quoted)-1])
+			want := original.MatchString(text)
 			// Text around an unanchored match may be held to one line.
 			if got != want && (got || !strings.Contains(text, "\n")) {
 				t.Fatalf("%s on %q: got %v", pattern, text, got)

@@ -25,13 +25,15 @@ var (
 
 // thinkingTags returns what the template writes on each side of .Thinking.
 func (t *goTemplate) thinkingTags() (open, end string) {
-	open, end = "<think>", "</think>"
+	open = "<think>"
+	end = "</think>"
 	walk(t.Root, func(node parse.Node) {
 		list, ok := node.(*parse.ListNode)
 		for i := 1; ok && i < len(list.Nodes)-1; i++ {
 			before, after := textOf(list.Nodes[i-1]), textOf(list.Nodes[i+1])
 			if before != "" && after != "" && list.Nodes[i].Type() == parse.NodeAction && mentions(list.Nodes[i], "Thinking") {
-				open, end = cmp.Or(lastTag.FindString(before), before), cmp.Or(firstTag.FindString(after), after)
+				open = cmp.Or(lastTag.FindString(before), before)
+				end = cmp.Or(firstTag.FindString(after), after)
 			}
 		}
 	})

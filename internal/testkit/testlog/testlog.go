@@ -71,7 +71,8 @@ type Load struct {
 // OllamaLoad loads a model.
 func (l *Log) OllamaLoad(load Load) {
 	path := "/home/alice/models/blobs/sha256-" + strings.Repeat(string(load.Model), 64)
-	slots, port := max(1, load.Slots), 40000+l.Random.IntN(9999)
+	slots := max(1, load.Slots)
+	port := 40000 + l.Random.IntN(9999)
 	l.Ollama(`"system memory" total="32.0 GiB" free="28.0 GiB" free_swap="0 B"`)
 	if load.Request {
 		l.Ollama(`"starting runner" cmd="/home/alice/bin/ollama runner --ollama-engine --port %d"`, port+1)
@@ -123,7 +124,8 @@ func (l *Log) Engine(format string, args ...any) {
 
 // EngineBoot starts llama-server.
 func (l *Log) EngineBoot() {
-	l.began, l.task = l.Now, 0
+	l.began = l.Now
+	l.task = 0
 	l.Wait(l.About(0.3))
 	l.Engine("srv    load_model: loading model '/home/alice/small-model.gguf'")
 	l.Wait(l.About(2))
@@ -144,7 +146,8 @@ func (t Task) Seconds() (prompt, answer float64) {
 
 // Launch begins a task.
 func (l *Log) Launch(t Task) Task {
-	t.ID, t.Speed = l.task, l.About(t.Speed)
+	t.ID = l.task
+	t.Speed = l.About(t.Speed)
 	l.task += t.Answer + 1
 	l.Slot(t, "processing task, is_child = 0")
 	return t

@@ -23,7 +23,8 @@ func Projector(t testing.TB, spec Spec) string {
 	const width, patches = 64, (imageSize / patchSize) * (imageSize / patchSize)
 	m := newModel(spec)
 	textWidth := m.Embedding
-	m.architecture, m.Embedding = "clip", width
+	m.architecture = "clip"
+	m.Embedding = width
 	m.keys["general.type"] = "mmproj"
 	m.set("has_vision_encoder", true)
 	m.set("projector_type", "gemma3")

@@ -79,7 +79,8 @@ func (m *model) decoder() {
 	}
 	m.constant("output_norm.weight", 1, width)
 	m.add("output.weight", []int{width, size}, func(i int, r float32) float32 {
-		word, step := i/width-firstWord, i%width-letters
+		word := i/width - firstWord
+		step := i%width - letters
 		switch {
 		case step >= 0 && step < len(script)-1 && i/width == script[step+1]:
 			return 4
@@ -93,7 +94,8 @@ func (m *model) decoder() {
 }
 
 func (m *model) decoderBlock(layer int) {
-	block, width := fmt.Sprintf("blk.%d.", layer), m.Embedding
+	block := fmt.Sprintf("blk.%d.", layer)
+	width := m.Embedding
 	m.constant(block+"attn_norm.weight", 1, width)
 	if m.Kind == Qwen35 && (layer+1)%attentionInterval != 0 {
 		m.recurrence(block)

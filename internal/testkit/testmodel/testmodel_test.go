@@ -99,7 +99,8 @@ type message struct {
 
 func chat(engine *bare.Server, content any, request bare.Object) message {
 	request["messages"] = []bare.Object{{"role": "user", "content": content}}
-	request["temperature"], request["max_tokens"] = 0, 20
+	request["temperature"] = 0
+	request["max_tokens"] = 20
 	var reply struct{ Choices []struct{ Message message } }
 	engine.Post("/v1/chat/completions", request, &reply)
 	return reply.Choices[0].Message
@@ -156,7 +157,9 @@ func TestSeedDecidesTheBytes(t *testing.T) {
 		}
 		return data
 	}
-	first, again, other := read(1), read(1), read(2)
+	first := read(1)
+	again := read(1)
+	other := read(2)
 	weights := len(first) / 2
 	if !bytes.Equal(first, again) || len(first) != len(other) || bytes.Equal(first[weights:], other[weights:]) {
 		t.Error("want the same bytes for one seed, and other weights of the same size for another")

@@ -31,7 +31,8 @@ type vocabulary struct {
 }
 
 func (v *vocabulary) add(kind int32, token string) uint32 {
-	v.tokens, v.types = append(v.tokens, token), append(v.types, kind)
+	v.tokens = append(v.tokens, token)
+	v.types = append(v.types, kind)
 	return uint32(len(v.tokens) - 1)
 }
 
@@ -110,7 +111,8 @@ func (m *model) chatVocabulary() (size, firstWord int, script []int) {
 	}
 
 	m.keys["tokenizer.ggml.merges"] = append(spaced, bare...)
-	m.keys["tokenizer.ggml.tokens"], m.keys["tokenizer.ggml.token_type"] = v.tokens, v.types
+	m.keys["tokenizer.ggml.tokens"] = v.tokens
+	m.keys["tokenizer.ggml.token_type"] = v.types
 	return len(v.tokens), firstWord, script
 }
 
@@ -135,6 +137,7 @@ func (m *model) wordPieceVocabulary() (size int) {
 	for _, word := range words {
 		v.add(gguf.TokenNormal, wordStart+word)
 	}
-	m.keys["tokenizer.ggml.tokens"], m.keys["tokenizer.ggml.token_type"] = v.tokens, v.types
+	m.keys["tokenizer.ggml.tokens"] = v.tokens
+	m.keys["tokenizer.ggml.token_type"] = v.types
 	return len(v.tokens)
 }

@@ -26,8 +26,10 @@ type Server struct {
 func Start(t testing.TB, changes ...func(*config.Settings)) *Server {
 	t.Helper()
 	settings := config.Default(t.TempDir())
-	settings.Host, settings.Engine = "127.0.0.1:0", testengine.Path(t)
-	settings.Threads, settings.Watchdog = 1, false
+	settings.Host = "127.0.0.1:0"
+	settings.Engine = testengine.Path(t)
+	settings.Threads = 1
+	settings.Watchdog = false
 	for _, change := range changes {
 		change(&settings)
 	}

@@ -73,7 +73,8 @@ func (s *Server) Post(path string, request Object, result any) {
 		s.t.Fatal(err)
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(response.Body); err == nil {
+	body, err = io.ReadAll(response.Body)
+	if err == nil {
 		err = json.Unmarshal(body, result)
 	}
 	if err != nil || response.StatusCode != http.StatusOK {
