@@ -62,7 +62,7 @@ func (c *conversations) follow(t *task) {
 	}
 	now := turn{prompt: t.PromptTokens, end: t.PromptTokens + t.AnswerTokens}
 	previous := c.forwards.extend(now, func(earlier turn) bool { return earlier.leadsTo(now) })
-	t.Logged.Coincides = c.backwards.extend(now, now.leadsTo).number >= 2
+	t.Logged.ChanceMatch = c.backwards.extend(now, now.leadsTo).number >= 2
 
 	common := max(t.common, int(t.similarity*float64(t.PromptTokens)))
 	switch {

@@ -189,11 +189,11 @@ func (s *session) answerTimed(h *hit) {
 		t.Outcome = timing.Completed
 	}
 	if !t.left.IsZero() && h.at.After(t.left) {
-		t.Logged.Unheard = h.at.Sub(t.left)
+		t.Logged.AfterLeaving = h.at.Sub(t.left)
 	}
 	if t.orphan() {
 		t.Outcome = timing.Cancelled
-		t.Logged.Unheard = t.Total
+		t.Logged.AfterLeaving = t.Total
 	}
 	e.end(t, h.at)
 	if t.released {
@@ -217,7 +217,7 @@ func (s *session) release(e *engine, id, held int, h *hit) {
 			t.Total = max(0, h.at.Sub(t.launched))
 		}
 		if !t.left.IsZero() {
-			t.Logged.Unheard = max(0, h.at.Sub(t.left))
+			t.Logged.AfterLeaving = max(0, h.at.Sub(t.left))
 		}
 		e.end(t, h.at)
 	}

@@ -210,7 +210,7 @@ func (v *vllm) aborted(h *hit) {
 // request has been aborted.
 func (v *vllm) followOrphan(now timing.Interval) {
 	if v.orphan.Outcome != "" && v.open == 0 && now.Steady && now.PromptRate == 0 {
-		v.orphan.Logged.Unheard += now.Length
+		v.orphan.Logged.AfterLeaving += now.Length
 	}
 	if now.Running+now.Waiting == 0 {
 		v.open = 0
@@ -219,7 +219,7 @@ func (v *vllm) followOrphan(now timing.Interval) {
 }
 
 func (v *vllm) endOrphan() {
-	if v.orphan.Logged.Unheard > 2*usualInterval {
+	if v.orphan.Logged.AfterLeaving > 2*usualInterval {
 		v.log.records.add(&v.orphan, *v.log.limit)
 	}
 	v.orphan = timing.Record{}

@@ -9,8 +9,8 @@ import (
 	"github.com/evenpace/evenpace/internal/observe/pace"
 )
 
-// Slowdown is a running model's drift from its normal speed. Its methods word
-// what the watchdog made of it.
+// Slowdown is a running model's drift from its normal speed. Each method gives the
+// finding for one outcome of the watchdog's investigation.
 type Slowdown struct {
 	Level pace.Level
 	Probe float64 // a fixed request's time over normal; zero where none was run

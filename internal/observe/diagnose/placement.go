@@ -24,7 +24,7 @@ func partlyOnCPU(load timing.Event) bool { return load.GPULayers > 0 && load.GPU
 
 func placement(s *subject) {
 	for _, loads := range s.loadsByModel() {
-		var fallen, split tally
+		var fallback, split tally
 		for _, load := range loads {
 			evidence := func() Evidence {
 				if load.Logged.Placement.Line > 0 {
@@ -34,15 +34,15 @@ func placement(s *subject) {
 			}
 			switch {
 			case load.GPUExpected && onCPU(load):
-				fallen.add(load.Logged.Weight, load.Model, 0, evidence)
-				fallen.last = load
+				fallback.add(load.Logged.Weight, load.Model, 0, evidence)
+				fallback.last = load
 			case partlyOnCPU(load):
 				split.add(load.Logged.Weight, load.Model, 0, evidence)
 				split.last = load
 			}
 		}
-		if fallen.count > 0 {
-			s.reportFallback(fallen, loads)
+		if fallback.count > 0 {
+			s.reportFallback(fallback, loads)
 		}
 		if split.count > 0 {
 			s.reportSplit(split, loads)
@@ -132,39 +132,39 @@ func precedes(e timing.Event, r timing.Record) bool {
 
 // cpuWork looks for what slows the layers that run on the CPU.
 func cpuWork(s *subject) {
-	var crowded, plain, swapped tally
+	var oversubscribed, unoptimized, swapped tally
 	for _, load := range s.Events {
 		logged := load.Logged
 		if load.Kind != timing.Loaded || load.Layers > 0 && load.GPULayers == load.Layers {
 			continue
 		}
 		if logged.CPUs > 0 && load.Threads > logged.CPUs {
-			crowded.add(logged.Weight, load.Model, 0, func() Evidence {
+			oversubscribed.add(logged.Weight, load.Model, 0, func() Evidence {
 				if logged.ThreadCount.Line > 0 {
 					return cite(logged.ThreadCount)
 				}
 				return citeEvent(load)
 			})
-			crowded.last = load
+			oversubscribed.last = load
 		}
 		if logged.SlowBuild.Line > 0 {
-			plain.add(logged.Weight, "", 0, func() Evidence { return cite(logged.SlowBuild) })
+			unoptimized.add(logged.Weight, "", 0, func() Evidence { return cite(logged.SlowBuild) })
 		}
 		if onCPU(load) && logged.FreeRAM > 0 && logged.Bytes > logged.FreeRAM {
 			swapped.add(logged.Weight, load.Model, 0, func() Evidence { return cite(logged.Placement) })
 			swapped.last = load
 		}
 	}
-	if crowded.count > 0 {
-		s.report(crowded.finding(ThreadOversubscription, Warning, "The engine ran %d threads on %s, so they wait for one another.",
-			crowded.last.Threads, plural(crowded.last.Logged.CPUs, "CPU")))
+	if oversubscribed.count > 0 {
+		s.report(oversubscribed.finding(ThreadOversubscription, Warning, "The engine ran %d threads on %s, so they wait for one another.",
+			oversubscribed.last.Threads, plural(oversubscribed.last.Logged.CPUs, "CPU")))
 	}
-	if plain.count > 0 {
+	if unoptimized.count > 0 {
 		flaw := "uses neither AVX nor NEON, the processor's instructions for this work"
-		if strings.Contains(plain.evidence[0].Text, "DEBUG") {
+		if strings.Contains(unoptimized.evidence[0].Text, "DEBUG") {
 			flaw = "is a debug build"
 		}
-		s.report(plain.finding(SlowEngineBuild, warningIf(!s.outrunsReader()), "The engine %s, so it is slower on the CPU than it need be.", flaw))
+		s.report(unoptimized.finding(SlowEngineBuild, warningIf(!s.fasterThanReading()), "The engine %s, so it is slower on the CPU than it need be.", flaw))
 	}
 	if swapped.count > 0 {
 		f := swapped.finding(MemoryPressure, Warning, "A model of %s ran on the CPU with %s of memory free, so it may be read from disk again and again.",
@@ -174,8 +174,8 @@ func cpuWork(s *subject) {
 	}
 }
 
-// outrunsReader reports whether answers are known to come faster than people read.
-func (s *subject) outrunsReader() bool {
+// fasterThanReading reports whether answers are known to come faster than people read.
+func (s *subject) fasterThanReading() bool {
 	const readingSpeed = 10 // tokens a second
 	var speeds []speed
 	for _, one := range s.series {

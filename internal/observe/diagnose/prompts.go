@@ -37,7 +37,7 @@ func lengthText(e timing.Event) string {
 	return fmt.Sprintf(": the last had %s tokens, against a limit of %s", grouped(e.Logged.Tokens), grouped(e.Logged.Limit))
 }
 
-// Reading fewer tokens than this again is not worth a word.
+// Reading fewer tokens than this again is not reported.
 const fewestRereadTokens = 128
 
 var missTexts = map[timing.Miss]string{
@@ -63,7 +63,7 @@ func cacheMisses(s *subject) {
 			weight := r.Logged.Weight.Count()
 			if read > r.CachedTokens && read >= fewestRereadTokens && r.Outcome != timing.Cancelled {
 				cold += weight
-				if r.Logged.Coincides {
+				if r.Logged.ChanceMatch {
 					byChance += weight
 				}
 			}
@@ -82,7 +82,8 @@ func cacheMisses(s *subject) {
 			}
 		}
 	}
-	// Lengths can line up by chance, but not again and again.
+	// Where a log does not state a reread, it is guessed from the prompts' lengths.
+	// Those can match by chance, so it takes many such guesses to make a finding.
 	guessed := all.count - sure.count
 	if sure.count == 0 && (guessed < 3+5*byChance || guessed*4 < cold) {
 		return
@@ -105,7 +106,8 @@ func cacheMisses(s *subject) {
 	s.report(f)
 }
 
-// slowSaves is for a cache that costs more to keep than a reader would expect.
+// slowSaves reports requests that spend much of their time waiting for
+// conversations to be saved and restored.
 func slowSaves(s *subject) {
 	var t tally
 	for _, r := range s.tasks {

@@ -33,7 +33,7 @@ func (c requestCase) findings() []Finding {
 	if c.Outcome != timing.Rejected {
 		findings = append(findings, slices.Concat(
 			c.recovery(), c.truncation(), c.repetition(), c.load(), c.queue(), c.reread(),
-			c.placement(), c.sharing(), c.company(), c.slowness(),
+			c.placement(), c.decodeStalls(), c.contention(), c.slowness(),
 		)...)
 	}
 	Rank(findings)

@@ -10,10 +10,11 @@ import (
 )
 
 const (
-	// requestRun is how many timed requests tell a slow engine from one slow request.
+	// requestRun is how many earlier requests are looked at, to tell a slow engine
+	// from one slow request.
 	requestRun = 8
-	// requestCrowded is the concurrency from which an answer has had company.
-	requestCrowded = 1.5
+	// requestConcurrent is the concurrency from which an answer counts as sharing the engine.
+	requestConcurrent = 1.5
 )
 
 func requestSlow(seconds, normal float64) bool {
@@ -33,7 +34,8 @@ func AnswerSpeed(r timing.Record) (speed, normal float64) {
 	return 1 / sample.Seconds, normal
 }
 
-// placement matters although the speed is normal, because each placement has a normal of its own.
+// placement reports layers on the CPU even when the request ran at normal speed,
+// because the normal is learned separately for each placement.
 func (c requestCase) placement() []Finding {
 	e, found := c.lastEvent(timing.Loaded)
 	code := PartialOffload
@@ -52,8 +54,8 @@ func (c requestCase) placement() []Finding {
 	return []Finding{f}
 }
 
-// sharing is the time that the answer lost while the engine did other work.
-func (c requestCase) sharing() []Finding {
+// decodeStalls is the time that the answer lost while the engine did other work.
+func (c requestCase) decodeStalls() []Finding {
 	speed, _ := AnswerSpeed(c.Record)
 	lost := c.Shared
 	switch {
@@ -72,23 +74,24 @@ func (c requestCase) sharing() []Finding {
 		fmt.Sprintf("%s in the %s that was shared", plural(c.SharedTokens, "token"), durationText(c.Shared.Seconds())))}
 }
 
-// company compares the answer with those of like depth that ran alone.
-func (c requestCase) company() []Finding {
+// contention compares the answer with those of like depth that ran alone.
+func (c requestCase) contention() []Finding {
 	own, ok := pace.DecodeSample(c.Record)
-	if !ok || c.Concurrency < requestCrowded {
+	if !ok || c.Concurrency < requestConcurrent {
 		return nil
 	}
 	var alone []pace.Sample
 	for _, r := range c.history.Records {
 		s, ok := pace.DecodeSample(r)
-		if ok && r.Model == c.Model && r.Setup == c.Setup && s.Width < 1.1 && s.Depth < 2*own.Depth && own.Depth < 2*s.Depth {
+		if ok && r.Model == c.Model && r.Setup == c.Setup && s.Batch < 1.1 && s.Depth < 2*own.Depth && own.Depth < 2*s.Depth {
 			alone = append(alone, s)
 		}
 	}
 	summary := fmt.Sprintf("The engine was generating %.1f answers at once, on average", c.Concurrency)
 	var lost time.Duration
 	if len(alone) > 0 {
-		// What goes beyond the normal for this much company is slowness's to explain.
+		// Time beyond the normal for this concurrency has another cause, which the
+		// slowness method reports.
 		together := own.Seconds
 		single := median(alone, func(s pace.Sample) float64 { return s.Seconds })
 		if _, normal := AnswerSpeed(c.Record); normal > 0 {

@@ -1,6 +1,7 @@
 package diagnose
 
-// rewrites puts into words what package prompt changed in a request.
+// rewrites has the sentence that "evenpace why" shows for each change that package
+// prompt may make to a request.
 var rewrites = map[string]string{
 	"billing-line":         "A billing line that changes with each request was left out of the system prompt, so that the cache holds.",
 	"late-system-message":  "A system message in the middle of the conversation was sent as a user message in the same place, so that the cache holds.",

@@ -117,26 +117,27 @@ func starvedAnswers(s *subject) {
 	}
 }
 
-// starvedInIntervals is for a server that logs only totals.
+// starvedInIntervals finds answers held up by prefill in the log of a server,
+// such as vLLM, that reports only periodic totals.
 func starvedInIntervals(s *subject) {
 	const fewest, timesSlower = 3, 5
 	perAnswer := func(i timing.Interval) float64 { return i.AnswerRate / float64(i.Running) }
 	reading := func(i timing.Interval) bool { return i.PromptRate > 100*i.AnswerRate }
-	var calm []timing.Interval
+	var decodeOnly []timing.Interval
 	for _, i := range s.Intervals {
 		if i.Steady && !reading(i) {
-			calm = append(calm, i)
+			decodeOnly = append(decodeOnly, i)
 		}
 	}
-	normal := median(calm, perAnswer)
-	crowd := median(calm, func(i timing.Interval) float64 { return float64(i.Running) })
+	normal := median(decodeOnly, perAnswer)
+	usualRunning := median(decodeOnly, func(i timing.Interval) float64 { return float64(i.Running) })
 	var t tally
 	for _, i := range s.Intervals {
-		if i.Running > 1 && float64(i.Running) <= 2*crowd+1 && reading(i) && perAnswer(i)*timesSlower < normal {
+		if i.Running > 1 && float64(i.Running) <= 2*usualRunning+1 && reading(i) && perAnswer(i)*timesSlower < normal {
 			t.addInterval(i, i.Length)
 		}
 	}
-	if t.count >= fewest && len(calm) >= fewest {
+	if t.count >= fewest && len(decodeOnly) >= fewest {
 		f := t.finding(PrefillStarvesDecode, Warning, "In %s, answers all but stopped while long prompts were read. They usually come at %.0f tokens/s each.",
 			plural(t.count, "report"), normal)
 		f.Confidence = Suspected
@@ -148,26 +149,26 @@ func contention(s *subject) {
 	const fewest, slower, muchSlower = 3, 1.5, 2
 	for _, one := range s.series {
 		var t tally
-		var crowded []speed
+		var concurrent []speed
 		for _, v := range one.speeds {
-			if _, starved := one.starved(*v.record); v.Width >= 1.5 && !starved {
-				crowded = append(crowded, v)
+			if _, starved := one.starved(*v.record); v.Batch >= 1.5 && !starved {
+				concurrent = append(concurrent, v)
 				t.addRecord(*v.record, time.Duration(float64(v.record.Answer)*max(0, 1-1/one.againstAlone(v))))
 			}
 		}
-		if len(one.alone) == 0 || len(crowded) < fewest {
+		if len(one.alone) == 0 || len(concurrent) < fewest {
 			continue
 		}
-		ratio := median(crowded, one.againstAlone)
+		ratio := median(concurrent, one.againstAlone)
 		if ratio < slower {
 			continue
 		}
 		t.evidence = append(t.evidence[:fewest], citeRecord(*one.alone[0].record))
-		perToken := median(crowded, func(v speed) float64 { return v.Seconds })
-		// A profile crowds the server on purpose.
-		matters := ratio >= muchSlower && len(crowded)*5 >= len(one.speeds) && s.Server != timing.Endpoint
+		perToken := median(concurrent, func(v speed) float64 { return v.Seconds })
+		// "evenpace profile" sends concurrent requests on purpose.
+		matters := ratio >= muchSlower && len(concurrent)*5 >= len(one.speeds) && s.Server != timing.Endpoint
 		s.reportWorst(t.finding(Contention, warningIf(matters),
 			"Answers come at %s tokens/s alone, and at %s while about %.0f requests share the engine, as %s did.",
-			speedText(perToken/ratio), speedText(perToken), median(crowded, func(v speed) float64 { return v.Width }), plural(t.count, "answer")))
+			speedText(perToken/ratio), speedText(perToken), median(concurrent, func(v speed) float64 { return v.Batch }), plural(t.count, "answer")))
 	}
 }

@@ -36,7 +36,7 @@ func seriesOf(records []timing.Record) []series {
 				continue
 			}
 			one.speeds = append(one.speeds, speed{sample, &records[i]})
-			if sample.Width < 1.2 && r.Logged.BesidePrompts == 0 {
+			if sample.Batch < 1.2 && r.Logged.BesidePrompts == 0 {
 				one.alone = append(one.alone, speed{sample, &records[i]})
 				alone = append(alone, sample)
 			}
@@ -50,7 +50,7 @@ func seriesOf(records []timing.Record) []series {
 // againstAlone is how many times longer a token took than it does alone, at that depth.
 func (one *series) againstAlone(v speed) float64 { return v.Seconds / one.curve.Seconds(v.Depth, 1) }
 
-// trend is a verdict of pace, with the records that it is about.
+// trend is a result of pace.Analyze, with the records that it is about.
 type trend struct {
 	pace.Trend
 	records []timing.Record

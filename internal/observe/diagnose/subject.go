@@ -214,7 +214,7 @@ func groupBy[T any, K comparable](values []T, key func(*T) K) [][]T {
 	return groups
 }
 
-// median is of what a measure gives for each value; zero for none.
+// median returns the median of measure over the values, or zero if there are none.
 func median[T any](values []T, measure func(T) float64) float64 {
 	if len(values) == 0 {
 		return 0

@@ -11,16 +11,16 @@ import (
 func abandonedWork(s *subject) {
 	// Stopping takes until the end of a batch, which on a CPU is seconds.
 	const slowToStop = 10 * time.Second
-	var unheard, givenUp tally
+	var afterLeaving, givenUp tally
 	for _, r := range s.tasks {
-		if r.Logged.Unheard >= slowToStop || r.Logged.Unheard > 0 && r.Logged.Unheard == r.Total {
-			unheard.addRecord(r, r.Logged.Unheard)
+		if r.Logged.AfterLeaving >= slowToStop || r.Logged.AfterLeaving > 0 && r.Logged.AfterLeaving == r.Total {
+			afterLeaving.addRecord(r, r.Logged.AfterLeaving)
 		}
 	}
-	if unheard.count > 0 {
-		s.report(unheard.finding(AbandonedWork, warningIf(unheard.count >= 2 || unheard.seconds >= 30),
+	if afterLeaving.count > 0 {
+		s.report(afterLeaving.finding(AbandonedWork, warningIf(afterLeaving.count >= 2 || afterLeaving.seconds >= 30),
 			"The engine went on working after its client had left, %s and for %s in all. Other requests had to wait for it.",
-			timesText(unheard.count), durationText(unheard.seconds)))
+			timesText(afterLeaving.count), durationText(afterLeaving.seconds)))
 		return
 	}
 	for _, r := range s.calls {

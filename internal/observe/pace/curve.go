@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// Curve is how a time grows with depth and width:
+// Curve is how a time grows with depth and batch size:
 //
-//	seconds = Base × (1 + depth/Doubling) × width^Sharing
+//	seconds = Base × (1 + depth/Doubling) × batch^Sharing
 //
 // Attention reads the whole conversation for each token, so the cost is a
 // straight line in depth. Sharing is 0 where more answers at once cost nothing,
@@ -18,12 +18,12 @@ type Curve struct {
 	Sharing  float64
 }
 
-// Seconds is the expected time at a depth and width; zero for an empty curve.
-func (c Curve) Seconds(depth, width float64) float64 {
+// Seconds is the expected time at a depth and batch size; zero for an empty curve.
+func (c Curve) Seconds(depth, batch float64) float64 {
 	if c.Base == 0 {
 		return 0
 	}
-	return c.Base * (1 + depth/c.Doubling) * math.Pow(max(1, width), c.Sharing)
+	return c.Base * (1 + depth/c.Doubling) * math.Pow(max(1, batch), c.Sharing)
 }
 
 // PerToken is the expected time of one token, for a curve of Decode samples.
@@ -31,8 +31,8 @@ func (c Curve) PerToken(depth int, concurrency float64) time.Duration {
 	return duration(c.Seconds(float64(depth), concurrency))
 }
 
-// excess is the logarithm of a sample's time over the curve's.
-func (c Curve) excess(s Sample) float64 { return math.Log(s.Seconds / c.Seconds(s.Depth, s.Width)) }
+// logRatio is the logarithm of a sample's time over the curve's.
+func (c Curve) logRatio(s Sample) float64 { return math.Log(s.Seconds / c.Seconds(s.Depth, s.Batch)) }
 
 // The range of the search, and the shape assumed where the samples do not show one.
 const (
@@ -47,7 +47,7 @@ func Fit(samples []Sample) Curve {
 	if len(samples) == 0 {
 		return Curve{}
 	}
-	samples = spreadOut(samples, maxFitSamples)
+	samples = subsample(samples, maxFitSamples)
 	best, least := scaled(samples, usualDoubling, usualSharing)
 	try := func(doubling, sharing float64) {
 		if curve, loss := scaled(samples, doubling, sharing); loss < least {
@@ -71,7 +71,7 @@ func Fit(samples []Sample) Curve {
 // towards the usual shape settles what the samples leave open.
 func scaled(samples []Sample, doubling, sharing float64) (Curve, float64) {
 	curve := Curve{Base: 1, Doubling: doubling, Sharing: sharing}
-	logs := excesses(curve, samples)
+	logs := logRatios(curve, samples)
 	centre := median(logs)
 	loss := 0.01*math.Abs(math.Log(doubling/usualDoubling)) + 0.05*math.Abs(sharing-usualSharing)
 	for _, l := range logs {
@@ -81,16 +81,16 @@ func scaled(samples []Sample, doubling, sharing float64) (Curve, float64) {
 	return curve, loss
 }
 
-func excesses(c Curve, samples []Sample) []float64 {
+func logRatios(c Curve, samples []Sample) []float64 {
 	logs := make([]float64, len(samples))
 	for i, s := range samples {
-		logs[i] = c.excess(s)
+		logs[i] = c.logRatio(s)
 	}
 	return logs
 }
 
-// spreadOut picks at most n samples, evenly.
-func spreadOut(samples []Sample, n int) []Sample {
+// subsample picks at most n samples, evenly.
+func subsample(samples []Sample, n int) []Sample {
 	if len(samples) <= n {
 		return samples
 	}

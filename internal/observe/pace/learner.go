@@ -12,7 +12,7 @@ const (
 	// count as drift. It is above what a shared machine does by itself, and
 	// leaves room to notice before they take twice as long.
 	DriftRatio = 1.6
-	// driftFloor is what three in four of them must pass.
+	// driftFloor is the slowdown that three in four of them must reach as well.
 	driftFloor = 1.15
 	// A normal learned in bad times is corrected after this many samples whose
 	// interval lies below fasterRatio.
@@ -49,8 +49,8 @@ type Learner struct {
 }
 
 type comparison struct {
-	sample Sample
-	excess float64 // the logarithm of its time over normal
+	sample   Sample
+	logRatio float64 // the logarithm of its time over normal
 }
 
 // NewLearner resumes from a stored normal.
@@ -131,7 +131,7 @@ func (l *Learner) ratio(s Sample) (float64, bool) {
 		return 0, false
 	}
 	normal, like := l.table(s.Basis).expect(s)
-	if like < rulesFor(s.Basis).cell/3 {
+	if like < rulesFor(s.Basis).bucket/3 {
 		return 0, false
 	}
 	return s.Seconds / normal, true
@@ -140,7 +140,7 @@ func (l *Learner) ratio(s Sample) (float64, bool) {
 func (l *Learner) learn(s Sample) {
 	t := l.table(s.Basis)
 	level := l.Level()
-	if !s.valid() || len(t.cells[cellOf(s)]) >= rulesFor(s.Basis).cell || level.Ratio >= DriftRatio && level.Settled {
+	if !s.valid() || len(t.buckets[bucketOf(s)]) >= rulesFor(s.Basis).bucket || level.Ratio >= DriftRatio && level.Settled {
 		return
 	}
 	s.Seconds /= max(1, l.slowness())
@@ -149,8 +149,7 @@ func (l *Learner) learn(s Sample) {
 	l.revision++
 }
 
-// slowness is how much slower than normal the latest requests are, but for a
-// quarter of them.
+// slowness is the slowdown that three in four of the latest requests reach.
 func (l *Learner) slowness() float64 {
 	logs, _ := l.recent()
 	if len(logs) < 4 {
@@ -168,7 +167,7 @@ func (l *Learner) adoptFaster() {
 	var logs []float64
 	for _, c := range l.compared {
 		if c.sample.alone() && c.sample.Basis != Latency {
-			logs = append(logs, c.excess)
+			logs = append(logs, c.logRatio)
 		}
 	}
 	if len(logs) < fasterRun/4 || medianInterval(logs).High >= fasterRatio {
@@ -196,7 +195,8 @@ func (l *Learner) Level() Level {
 	return level
 }
 
-// recent is the excesses that are judged, and whether there are enough.
+// recent returns the logarithms of the latest requests' times over normal, and
+// whether there are enough of them to judge by.
 func (l *Learner) recent() (logs []float64, full bool) {
 	n := len(l.compared)
 	if n == 0 {
@@ -204,7 +204,7 @@ func (l *Learner) recent() (logs []float64, full bool) {
 	}
 	want := rulesFor(l.compared[n-1].sample.Basis).recent
 	for _, c := range l.compared[max(0, n-want):] {
-		logs = append(logs, c.excess)
+		logs = append(logs, c.logRatio)
 	}
 	return logs, n >= want
 }
@@ -218,8 +218,8 @@ func (l *Learner) Restart() { l.compared = nil }
 func (l *Learner) Dismiss() {
 	logs, _ := l.recent()
 	for _, c := range l.compared[len(l.compared)-len(logs):] {
-		if !c.sample.alone() && c.excess > math.Log(driftFloor) {
-			l.table(c.sample.Basis).forget(cellOf(c.sample))
+		if !c.sample.alone() && c.logRatio > math.Log(driftFloor) {
+			l.table(c.sample.Basis).forget(bucketOf(c.sample))
 			l.revision++
 		}
 	}
@@ -231,10 +231,10 @@ func (l *Learner) Dismiss() {
 // concurrency.
 func (l *Learner) Expect(r timing.Record) Expected {
 	var e Expected
-	if prompt := promptShape(r); prompt.Width > 0 {
+	if prompt := untimedPrefill(r); prompt.Batch > 0 {
 		e.Prompt = duration(l.estimate(prompt))
 	}
-	e.PerToken = duration(l.estimate(answerShape(r)))
+	e.PerToken = duration(l.estimate(untimedDecode(r)))
 	e.Answer = e.PerToken * time.Duration(max(0, r.AnswerTokens-1))
 	return e
 }
@@ -274,7 +274,7 @@ func (l *Learner) Calibrate(probes []timing.Record) {
 func (l *Learner) Calibrated() bool { return l.table(Probed).size > 0 }
 
 // ProbeRatio is how many times longer than normal a probe's tokens took. One
-// that had company is compared with like requests. It is false where there is
+// that ran beside other answers is compared with like requests. It is false where there is
 // nothing to compare with.
 func (l *Learner) ProbeRatio(r timing.Record) (float64, bool) {
 	s, ok := DecodeSample(r)
@@ -282,7 +282,7 @@ func (l *Learner) ProbeRatio(r timing.Record) (float64, bool) {
 		return 0, false
 	}
 	if s.alone() && l.Calibrated() {
-		return s.Seconds / l.table(Probed).curve.Seconds(s.Depth, s.Width), true
+		return s.Seconds / l.table(Probed).curve.Seconds(s.Depth, s.Batch), true
 	}
 	return l.ratio(s)
 }

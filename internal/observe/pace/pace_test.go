@@ -316,7 +316,7 @@ func TestALuckySpellDoesNotMakeOrdinarySpeedADrift(t *testing.T) {
 	l := &Learner{}
 	add := func(n int, seconds ...float64) {
 		for i := range n {
-			l.Add(Sample{Basis: Decode, Depth: 100, Width: 1, Seconds: seconds[i%len(seconds)]})
+			l.Add(Sample{Basis: Decode, Depth: 100, Batch: 1, Seconds: seconds[i%len(seconds)]})
 		}
 	}
 	add(100, 1)

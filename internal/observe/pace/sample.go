@@ -39,7 +39,7 @@ type Sample struct {
 	Basis   Basis   `json:"-"`
 	Index   int     `json:"-"`                // of its record, where it comes from Samples
 	Depth   float64 `json:"depth"`            // tokens in the conversation, half way through
-	Width   float64 `json:"width"`            // answers generated at once; for Prefill, tokens read
+	Batch   float64 `json:"width"`            // the batch size: answers generated at once, or for Prefill, tokens read
 	Others  float64 `json:"others,omitempty"` // tokens of other conversations in the KV pool
 	Seconds float64 `json:"seconds"`
 }
@@ -47,7 +47,7 @@ type Sample struct {
 // aloneBelow is the concurrency under which other answers hardly matter.
 const aloneBelow = 1.2
 
-func (s Sample) alone() bool { return s.Basis == Prefill || s.Width < aloneBelow }
+func (s Sample) alone() bool { return s.Basis == Prefill || s.Batch < aloneBelow }
 
 // DecodeSample is the speed of a record's answer, leaving out the time shared
 // with another prompt or a save. It is false where the record cannot tell.
@@ -58,27 +58,30 @@ func DecodeSample(r timing.Record) (Sample, bool) {
 	if tokens < minAnswerTokens || took <= 0 || r.Speculative || disturbed(r) {
 		return Sample{}, false
 	}
-	s := answerShape(r)
+	s := untimedDecode(r)
 	s.Seconds = took.Seconds() / float64(tokens)
 	return s, true
 }
 
 func prefillSample(r timing.Record) (Sample, bool) {
-	s := promptShape(r)
+	s := untimedPrefill(r)
 	s.Seconds = r.Prompt.Seconds()
-	return s, s.Width >= minPromptTokens && r.Prompt > 0 && r.Miss != timing.MissImages && !disturbed(r)
+	return s, s.Batch >= minPromptTokens && r.Prompt > 0 && r.Miss != timing.MissImages && !disturbed(r)
 }
 
-func answerShape(r timing.Record) Sample {
+// untimedDecode is the sample of a record's answer, with Seconds still to fill in.
+func untimedDecode(r timing.Record) Sample {
 	depth := max(0, float64(r.PromptTokens)+float64(r.AnswerTokens)/2)
-	return Sample{Basis: Decode, Depth: depth, Width: max(1, r.Concurrency), Others: max(0, float64(r.OtherTokens))}
+	return Sample{Basis: Decode, Depth: depth, Batch: max(1, r.Concurrency), Others: max(0, float64(r.OtherTokens))}
 }
 
-func promptShape(r timing.Record) Sample {
+// untimedPrefill is the same for its prompt.
+func untimedPrefill(r timing.Record) Sample {
 	read := float64(r.PromptTokens - r.CachedTokens)
-	return Sample{Basis: Prefill, Depth: max(0, float64(r.CachedTokens)+read/2), Width: read}
+	return Sample{Basis: Prefill, Depth: max(0, float64(r.CachedTokens)+read/2), Batch: read}
 }
 
+// disturbed reports whether a failure or a retry is part of a record's times.
 func disturbed(r timing.Record) bool {
 	return r.Recovery > 0 || r.Retries > 0 || r.Outcome == timing.Failed || r.Outcome == timing.Rejected
 }
@@ -101,7 +104,7 @@ func Samples(records []timing.Record) []Sample {
 	for i, service := range ServiceTimes(records) {
 		r := records[i]
 		if service > 0 && r.Load == 0 && r.Outcome != timing.Cancelled && !r.Probe && !disturbed(r) {
-			samples = append(samples, Sample{Basis: Latency, Index: i, Width: 1, Seconds: service.Seconds()})
+			samples = append(samples, Sample{Basis: Latency, Index: i, Batch: 1, Seconds: service.Seconds()})
 		}
 	}
 	return samples

@@ -70,7 +70,7 @@ func Analyze(records []timing.Record) Trend {
 		return t
 	}
 	n := len(samples)
-	logs := excesses(t.Curve, samples)
+	logs := logRatios(t.Curve, samples)
 	t.Window = min(max(n/8, rules.series/2), 200)
 	early, late := logs[:t.Window], logs[n-t.Window:]
 	t.Interval = shiftInterval(early, late)
@@ -78,7 +78,7 @@ func Analyze(records []timing.Record) Trend {
 	t.After, t.Last = typical(samples[n-t.Window:])
 
 	switch {
-	case t.Ratio >= rules.change && t.Low > 1.1 && t.feltByClients(records, samples) && stays(logs, t.Window):
+	case t.Ratio >= rules.change && t.Low > 1.1 && t.feltByClients(records, samples) && riseLasts(logs, t.Window):
 		t.describeRise(records, samples, logs)
 	case t.Ratio <= 1/rules.change && t.High < 1/1.1:
 		t.Shape = Faster
@@ -102,9 +102,9 @@ func (t Trend) feltByClients(records []timing.Record, samples []Sample) bool {
 	return shiftInterval(totals[:t.Window], totals[len(totals)-t.Window:]).Low > 1
 }
 
-// stays tells a lasting rise from a series that merely ends in one of its slow
+// riseLasts tells a lasting rise from a series that merely ends in one of its slow
 // spells: having been as slow as its end, it never went back to its beginning.
-func stays(logs []float64, window int) bool {
+func riseLasts(logs []float64, window int) bool {
 	from, to := median(logs[:window]), median(logs[len(logs)-window:])
 	span := max(3, window/2)
 	risen := false
@@ -168,7 +168,7 @@ func (t *Trend) findErratic(records []timing.Record, samples []Sample) {
 	if len(alone) < MinSamples {
 		return
 	}
-	logs := excesses(fitFast(alone), alone)
+	logs := logRatios(fitFast(alone), alone)
 	fast := quantile(logs, 0.33)
 	var slow []int
 	var slowLogs []float64
@@ -193,20 +193,20 @@ func (t *Trend) findErratic(records []timing.Record, samples []Sample) {
 func fitFast(samples []Sample) Curve {
 	curve := Fit(samples)
 	for range 2 {
-		middle := median(excesses(curve, samples))
-		curve = Fit(slices.DeleteFunc(slices.Clone(samples), func(s Sample) bool { return curve.excess(s) > middle }))
+		middle := median(logRatios(curve, samples))
+		curve = Fit(slices.DeleteFunc(slices.Clone(samples), func(s Sample) bool { return curve.logRatio(s) > middle }))
 	}
 	return curve
 }
 
 // lost is the seconds that a sample's record took beyond normal, given the
 // logarithm of how much slower it was.
-func lost(records []timing.Record, s Sample, excess float64) float64 {
+func lost(records []timing.Record, s Sample, logRatio float64) float64 {
 	took := s.Seconds
 	if s.Basis == Decode {
 		took = (records[s.Index].Answer - records[s.Index].Shared).Seconds()
 	}
-	return took * (1 - math.Exp(-max(excess, -1)))
+	return took * (1 - math.Exp(-max(logRatio, -1)))
 }
 
 // typical is the median time of some samples, and the record nearest to it.
@@ -229,13 +229,13 @@ func typical(samples []Sample) (seconds float64, index int) {
 type rules struct {
 	series int     // the fewest samples that Analyze judges
 	change float64 // the least ratio that it calls a change
-	cell   int     // samples that a Learner keeps for one depth and width
+	bucket int     // samples that a Learner keeps for one depth and batch size
 	recent int     // samples that a Learner judges at a time
 }
 
 func rulesFor(basis Basis) rules {
 	if basis == Latency {
-		return rules{series: 4 * MinSamples, change: 1.6, cell: 48, recent: 32}
+		return rules{series: 4 * MinSamples, change: 1.6, bucket: 48, recent: 32}
 	}
-	return rules{series: MinSamples, change: 1.3, cell: 15, recent: 11}
+	return rules{series: MinSamples, change: 1.3, bucket: 15, recent: 11}
 }

@@ -77,19 +77,20 @@ type LoggedRecord struct {
 	Text   string
 	Weight Weight
 	Run    int // counts the server's loads up to this request
-	Order  int // among the log's records and events, which lines may not show
+	Order  int // its place in time among records and events; the lines may be in another order
 
 	// BesidePrompts is the part of Answer during which other slots read prompts.
 	// Unlike Shared, it comes without the tokens that arrived meanwhile.
 	BesidePrompts time.Duration
-	Unheard       time.Duration // work done after the client had left
+	AfterLeaving  time.Duration // work done after the client had left
 	Shifts        int           // times that the context filled up during the answer
 
 	// What the log implies without stating it.
 	DepthGuessed, QueueGuessed, RereadGuessed bool
-	// Coincides marks a request that the guess at rereading would also have
-	// picked had the log run backwards: a measure of how often it errs.
-	Coincides bool
+	// ChanceMatch marks a request whose length would also fit as the turn before
+	// an earlier request, which it cannot be. The number of these shows how often
+	// RereadGuessed, which goes by lengths too, is set by chance.
+	ChanceMatch bool
 }
 
 // LoggedEvent is what only an event read from a log has.

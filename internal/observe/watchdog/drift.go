@@ -16,40 +16,40 @@ const (
 	// Probes this near to normal show that the requests changed, not the engine.
 	unchangedRatio = 1.15
 	// A drift under obviousRatio must last, since all the requests that show it
-	// can fit into one hiccup of a shared machine.
-	obviousRatio, longestHiccup = 1.8, 5 * time.Second
+	// can fit into one brief slowdown of a shared machine.
+	obviousRatio, minDriftDuration = 1.8, 5 * time.Second
 )
 
-// attend does whatever a model needs now. Mostly that is nothing.
-func (w *Watchdog) attend(ctx context.Context, m *model) {
+// check does whatever a model needs now. Mostly that is nothing.
+func (w *Watchdog) check(ctx context.Context, m *model) {
 	w.mu.Lock()
 	n := m.normal
 	level := m.level()
-	unseen := m.unseen
+	newRequests := m.newRequests
 	loaded := m.loaded
-	loadUnseen := m.loadUnseen
+	placementUnchecked := m.placementUnchecked
 	recovered := m.recovered
 	uncalibrated := level.Settled && level.Ratio < recoveredRatio && m.generates && !n.Calibrated()
-	drifted := level.Drifted && (level.Ratio >= obviousRatio || time.Since(m.steadyAt) >= longestHiccup)
-	m.loadUnseen = false
+	drifted := level.Drifted && (level.Ratio >= obviousRatio || time.Since(m.steadyAt) >= minDriftDuration)
+	m.placementUnchecked = false
 	m.recovered = false
 	w.mu.Unlock()
 
-	if loadUnseen {
+	if placementUnchecked {
 		w.checkPlacement(ctx, m, loaded)
 	}
 	if recovered && !level.Drifted {
-		m.unprobed = false
-		m.looks.reset()
+		m.probeUnavailable = false
+		m.investigations.reset()
 		// A slowness that comes and goes by itself must not earn a restart each time.
-		if !m.futile || time.Since(m.recycles.until) > m.recycles.wait {
+		if !m.restartDidNotHelp || time.Since(m.recycles.until) > m.recycles.wait {
 			m.recycles.reset()
 		}
 	}
 	switch {
-	case m.crowding != nil:
-		w.followCrowding(ctx, m)
-	case drifted && unseen && m.looks.ready():
+	case m.contention != nil:
+		w.followContention(ctx, m)
+	case drifted && newRequests && m.investigations.ready():
 		w.investigate(ctx, m, n, level)
 	case uncalibrated && w.act && m.calibrations.ready():
 		if _, ready := w.status(m); ready {
@@ -75,11 +75,11 @@ func (w *Watchdog) investigate(ctx context.Context, m *model, n *normal, level p
 	if !ready {
 		return
 	}
-	m.looks.attempted()
-	w.locked(func() { m.unseen = false })
+	m.investigations.attempted()
+	w.locked(func() { m.newRequests = false })
 	began := time.Now()
 	readLoad := w.machine.meter(w.engines())
-	var probes probed
+	var probes probeRatios
 	if w.act {
 		probes = w.measure(ctx, m, n)
 		if probes.slow() && !probes.allSlow() {
@@ -91,7 +91,7 @@ func (w *Watchdog) investigate(ctx context.Context, m *model, n *normal, level p
 	}
 	sleep(ctx, minLoadWindow-time.Since(began))
 	load := readLoad()
-	facts := w.machine.glance(ctx)
+	facts := w.machine.readFacts(ctx)
 	facts.Load = load
 	if now, ready := w.status(m); !ready || now.Starts != status.Starts || ctx.Err() != nil {
 		return // the engine that was slow is gone
@@ -102,7 +102,7 @@ func (w *Watchdog) investigate(ctx context.Context, m *model, n *normal, level p
 	switch {
 	case len(causes) > 0:
 		w.report(m, slowdown.Because(causes)...)
-		w.noticeCrowding(m, status, facts, causes)
+		w.noticeContention(m, status, facts, causes)
 	case status.Unmanaged:
 		w.report(m, slowdown.Unmanaged())
 	case !w.act:
@@ -118,12 +118,12 @@ func (w *Watchdog) investigate(ctx context.Context, m *model, n *normal, level p
 
 // confirm reports whether a drift stands. Where probes cannot tell, as on a
 // model that only embeds, it takes a second set of slow requests.
-func (w *Watchdog) confirm(m *model, n *normal, level pace.Level, probes probed) bool {
-	if probes.slow() || len(probes) == 0 && m.unprobed {
+func (w *Watchdog) confirm(m *model, n *normal, level pace.Level, probes probeRatios) bool {
+	if probes.slow() || len(probes) == 0 && m.probeUnavailable {
 		return true
 	}
 	w.log.Debug("slow requests were not confirmed by a probe", "model", m.name, "requests", level.Ratio, "probes", probes.mean())
-	m.unprobed = len(probes) == 0
+	m.probeUnavailable = len(probes) == 0
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(probes) > 0 && probes.mean() < unchangedRatio {
@@ -141,24 +141,24 @@ func (w *Watchdog) recycle(ctx context.Context, m *model, n *normal, slowdown di
 		if ctx.Err() == nil {
 			w.log.Warn("the engine could not be replaced", "model", m.name, "error", err)
 			m.recycles.attempted()
-			m.futile = true
+			m.restartDidNotHelp = true
 			w.report(m, slowdown.NotHealed(m.recycles.until))
 		}
 		return
 	}
 	w.locked(n.Restart)
-	m.unprobed = false
+	m.probeUnavailable = false
 	// Until the pace is seen to be normal again, there is no second restart.
 	m.recycles.attempted()
 	after := w.measure(ctx, m, n).warm()
-	m.futile = after >= confirmRatio
-	if m.futile {
+	m.restartDidNotHelp = after >= confirmRatio
+	if m.restartDidNotHelp {
 		slowdown.Probe = after
 		w.report(m, slowdown.NotHealed(m.recycles.until))
 		return
 	}
 	if after > 0 {
-		m.looks.reset()
+		m.investigations.reset()
 	}
 	healed := slowdown.Healed(after)
 	w.log.Info(healed.Summary, "model", m.name)
@@ -240,7 +240,7 @@ func (w *Watchdog) checkPlacement(ctx context.Context, m *model, loaded timing.E
 		return f.Code != diagnose.CPUFallback && f.Code != diagnose.PartialOffload
 	})
 	if status, _ := w.status(m); !status.Unmanaged {
-		facts := w.machine.glance(ctx)
+		facts := w.machine.readFacts(ctx)
 		found = append(found, diagnose.Oversubscribed(facts.CPU, loaded.Threads)...)
 		if usesGPU(status) {
 			found = append(found, diagnose.GPUs(facts.GPUs)...)

@@ -15,7 +15,7 @@ const minLoadWindow = 250 * time.Millisecond
 // machine is the host. Tests put a simulated one in its place.
 type machine interface {
 	cpu() host.CPU
-	glance(ctx context.Context) host.Facts
+	readFacts(ctx context.Context) host.Facts
 	usage(pid int) host.Usage
 	// meter starts to watch the load, and returns a function that reads it.
 	meter(engines []int) func() host.Load
@@ -25,7 +25,7 @@ type thisMachine struct{}
 
 func (thisMachine) cpu() host.CPU { return host.CPUs() }
 
-func (thisMachine) glance(ctx context.Context) host.Facts { return host.Glance(ctx) }
+func (thisMachine) readFacts(ctx context.Context) host.Facts { return host.Glance(ctx) }
 
 func (thisMachine) usage(pid int) host.Usage {
 	usage, _ := host.TreeUsage(pid) // zero where it has just ended

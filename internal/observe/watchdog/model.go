@@ -21,37 +21,37 @@ type model struct {
 	name string
 
 	// Guarded by Watchdog.mu.
-	normal       *normal // of its latest request
-	lastEnd      time.Time
-	steadyAt     time.Time // when a request last ended without drift
-	generates    bool      // so it can take a probe
-	unseen       bool      // a request has ended since the last investigation
-	loaded       timing.Event
-	loadUnseen   bool
-	wasOnGPU     bool
-	threads      int // in normal times
-	fewerThreads bool
-	recovered    bool               // its pace has been normal since the patrol last came by
-	placement    []diagnose.Finding // about the engine that is running
-	causes       []diagnose.Finding // of its present slowness
-	healed       diagnose.Finding
-	healedAt     time.Time
+	normal             *normal // of the setup that served its latest request
+	lastEnd            time.Time
+	steadyAt           time.Time // when a request last ended without drift
+	generates          bool      // so it can take a probe
+	newRequests        bool      // a request has ended since the last investigation
+	loaded             timing.Event
+	placementUnchecked bool // checkPlacement has not looked at the latest load
+	wasOnGPU           bool
+	threads            int // in normal times
+	fewerThreads       bool
+	recovered          bool               // its pace has been normal since the last check
+	placement          []diagnose.Finding // about the engine that is running
+	causes             []diagnose.Finding // of its present slowness
+	healed             diagnose.Finding
+	healedAt           time.Time
 
-	// The rest belongs to the patrol's goroutine.
-	looks, calibrations, recycles, threadTrials backoff
-	restarts                                    []time.Time
-	unprobed                                    bool // the last drift could not be checked with a probe
-	futile                                      bool // the last restart did not help
-	crowding                                    *crowding
+	// The rest belongs to checkLoop's goroutine.
+	investigations, calibrations, recycles, threadTrials backoff
+	restarts                                             []time.Time
+	probeUnavailable                                     bool // the last drift could not be checked with a probe
+	restartDidNotHelp                                    bool // the last restart did not help
+	contention                                           *contention
 }
 
 func newModel(name string) *model {
 	return &model{
-		name:         name,
-		looks:        backoff{free: 3, first: 5 * time.Second, longest: 5 * time.Minute},
-		calibrations: backoff{free: 1, first: 5 * time.Second, longest: 24 * time.Hour},
-		recycles:     backoff{first: 10 * time.Minute, longest: 24 * time.Hour},
-		threadTrials: backoff{first: time.Minute, longest: 24 * time.Hour},
+		name:           name,
+		investigations: backoff{free: 3, first: 5 * time.Second, longest: 5 * time.Minute},
+		calibrations:   backoff{free: 1, first: 5 * time.Second, longest: 24 * time.Hour},
+		recycles:       backoff{first: 10 * time.Minute, longest: 24 * time.Hour},
+		threadTrials:   backoff{first: time.Minute, longest: 24 * time.Hour},
 	}
 }
 
@@ -104,7 +104,7 @@ func (w *Watchdog) recordLocked(r timing.Record) {
 	overlapped := r.AnswerTokens == 0 && end.Sub(m.lastEnd) < r.Prompt*9/10
 	m.normal = w.normalLocked(m.setup(r))
 	m.lastEnd = end
-	m.unseen = true
+	m.newRequests = true
 	m.generates = m.generates || r.AnswerTokens > 0
 	if overlapped {
 		return
@@ -123,7 +123,7 @@ func (w *Watchdog) recordLocked(r timing.Record) {
 		m.recovered = true
 	}
 	if level.Drifted || level.Settled && m.generates && !m.normal.Calibrated() {
-		w.nudge()
+		w.wakeCheckLoop()
 	}
 }
 
@@ -135,17 +135,17 @@ func (w *Watchdog) eventLocked(e timing.Event) {
 		e.GPUExpected = e.GPUExpected || m.wasOnGPU
 		m.wasOnGPU = m.wasOnGPU || e.GPULayers > 0
 		m.loaded = e
-		m.loadUnseen = true
+		m.placementUnchecked = true
 		if !m.fewerThreads {
 			m.threads = e.Threads
 		}
 		if m.normal != nil {
 			m.normal.Restart()
 		}
-		w.nudge()
+		w.wakeCheckLoop()
 	case timing.Stopped, timing.Crashed:
 		m.placement = nil
-		m.loadUnseen = false
+		m.placementUnchecked = false
 		if e.Reason != timing.Drift && e.Reason != timing.Threads {
 			m.causes = nil
 		}

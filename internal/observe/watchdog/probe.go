@@ -10,8 +10,8 @@ import (
 	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
-// A round of probes is long enough to span a machine's hiccups, and short on a
-// model whose every token is dear.
+// A round of probes is long enough to outlast a brief slowdown of the machine,
+// and has fewer probes on a slow model.
 const (
 	minProbes, maxProbes = 3, 6
 	shortRound           = 500 * time.Millisecond
@@ -48,16 +48,16 @@ func (w *Watchdog) probe(ctx context.Context, m *model) []timing.Record {
 	return probes
 }
 
-// probed is a round's times over normal, in rising order.
-type probed []float64
+// probeRatios is a round's times over normal, in rising order.
+type probeRatios []float64
 
 // measure runs a round and compares it with normal. It is empty where the
 // probes failed, or there is nothing to compare them with.
-func (w *Watchdog) measure(ctx context.Context, m *model, n *normal) probed {
+func (w *Watchdog) measure(ctx context.Context, m *model, n *normal) probeRatios {
 	probes := w.probe(ctx, m)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var ratios probed
+	var ratios probeRatios
 	for _, r := range probes {
 		if ratio, ok := n.ProbeRatio(r); ok {
 			ratios = append(ratios, ratio)
@@ -72,13 +72,13 @@ func (w *Watchdog) measure(ctx context.Context, m *model, n *normal) probed {
 
 // slow takes the mean, since an engine that stutters leaves some probes
 // untouched, but one unlucky probe is not enough.
-func (p probed) slow() bool {
+func (p probeRatios) slow() bool {
 	return len(p) > 0 && p.mean() >= confirmRatio && p[len(p)-2] >= confirmRatio
 }
 
-func (p probed) allSlow() bool { return len(p) > 0 && p[0] >= confirmRatio }
+func (p probeRatios) allSlow() bool { return len(p) > 0 && p[0] >= confirmRatio }
 
-func (p probed) mean() float64 {
+func (p probeRatios) mean() float64 {
 	if len(p) == 0 {
 		return 0
 	}
@@ -86,7 +86,7 @@ func (p probed) mean() float64 {
 }
 
 // warm is the mean without the slowest, for an engine that has just started.
-func (p probed) warm() float64 { return p[:max(0, len(p)-1)].mean() }
+func (p probeRatios) warm() float64 { return p[:max(0, len(p)-1)].mean() }
 
 // calibrate learns the probe's own normal, while the pace is good.
 func (w *Watchdog) calibrate(ctx context.Context, m *model, n *normal) {

@@ -26,7 +26,7 @@ var errNewer = errors.New("written by a newer evenpace; upgrade, or delete the f
 type normal struct {
 	*pace.Learner
 	setup    string
-	saved    int  // the revision
+	saved    int  // the Learner's revision that was last written
 	readOnly bool // its file belongs to a newer release
 }
 

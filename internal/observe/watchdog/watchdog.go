@@ -91,7 +91,7 @@ func open(cfg Config, m machine) *Watchdog {
 		models: map[string]*model{}, normals: map[string]*normal{},
 	}
 	w.running.Go(func() { w.learn(ctx) })
-	w.running.Go(func() { w.patrol(ctx) })
+	w.running.Go(func() { w.checkLoop(ctx) })
 	return w
 }
 
@@ -180,7 +180,7 @@ func (w *Watchdog) learn(ctx context.Context) {
 	}
 }
 
-func (w *Watchdog) patrol(ctx context.Context) {
+func (w *Watchdog) checkLoop(ctx context.Context) {
 	ticks := time.NewTicker(tickEvery)
 	defer ticks.Stop()
 	for {
@@ -194,13 +194,13 @@ func (w *Watchdog) patrol(ctx context.Context) {
 		w.locked(func() { models = slices.Collect(maps.Values(w.models)) })
 		for _, m := range models {
 			if ctx.Err() == nil {
-				w.attend(ctx, m)
+				w.check(ctx, m)
 			}
 		}
 	}
 }
 
-func (w *Watchdog) nudge() {
+func (w *Watchdog) wakeCheckLoop() {
 	select {
 	case w.wake <- struct{}{}:
 	default:

@@ -63,7 +63,7 @@ func TestNoFaultNoRestart(t *testing.T) {
 }
 
 func TestAMildSlowdownMustLast(t *testing.T) {
-	for spell, recycles := range map[time.Duration]int{longestHiccup: 0, 4 * longestHiccup: 1} {
+	for spell, recycles := range map[time.Duration]int{minDriftDuration: 0, 4 * minDriftDuration: 1} {
 		simulate(t, 1, func(w *world) {
 			w.set(func() { w.noise = 0 })
 			w.serve(20)
@@ -163,7 +163,7 @@ func TestAHogIsNamedAndGetsFewerThreads(t *testing.T) {
 			}
 
 			w.set(func() { w.hog = false })
-			time.Sleep(minPatience + 2*tickEvery) // no request is needed to notice
+			time.Sleep(minDuration + 2*tickEvery) // no request is needed to notice
 			w.want(0, 2)
 			w.serve(50)
 			w.want(0, 2)

@@ -209,9 +209,9 @@ func (w *world) restart(reason timing.Reason) {
 	})
 }
 
-func (w *world) cpu() host.CPU { return w.glance(context.Background()).CPU }
+func (w *world) cpu() host.CPU { return w.readFacts(context.Background()).CPU }
 
-func (w *world) glance(context.Context) host.Facts {
+func (w *world) readFacts(context.Context) host.Facts {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.facts

@@ -12,28 +12,29 @@ import (
 
 const (
 	// Outside load must last this long before threads are changed, and so must
-	// the calm after it; longer for a model that is slow to load.
-	minPatience, patienceInLoads = 10 * time.Second, 10
+	// its absence before they are changed back. A change restarts the engine, so
+	// the wait is also at least this many times the model's load time.
+	minDuration, durationInLoads = 10 * time.Second, 10
 	// Fewer threads are kept only if they take this share of the time, or less.
 	threadGain = 0.9
 )
 
-// crowding is a spell of outside CPU load that slows a model down.
-type crowding struct {
+// contention is a period of outside CPU load that slows a model down.
+type contention struct {
 	threads  int // that the engine keeps busy in normal times
 	findings []diagnose.Finding
 	readLoad func() host.Load
 	readAt   time.Time
-	calm     bool
-	since    time.Time // when it last turned busy or calm
+	quiet    bool
+	since    time.Time // when it last turned busy or quiet
 	fewer    int       // the thread count in force, or zero
 }
 
-func (w *Watchdog) noticeCrowding(m *model, status infer.ModelStatus, facts host.Facts, causes []diagnose.Finding) {
+func (w *Watchdog) noticeContention(m *model, status infer.ModelStatus, facts host.Facts, causes []diagnose.Finding) {
 	if has(causes, diagnose.CPUContention) {
-		m.crowding = &crowding{threads: busyThreads(status, facts.CPU), since: time.Now()}
-		w.locked(func() { m.crowding.findings = m.causes })
-		w.restartMeter(m.crowding)
+		m.contention = &contention{threads: busyThreads(status, facts.CPU), since: time.Now()}
+		w.locked(func() { m.contention.findings = m.causes })
+		w.restartMeter(m.contention)
 		// A trial long ago says nothing about this one.
 		if time.Since(m.threadTrials.until) > time.Hour {
 			m.threadTrials.reset()
@@ -41,41 +42,41 @@ func (w *Watchdog) noticeCrowding(m *model, status infer.ModelStatus, facts host
 	}
 }
 
-func (w *Watchdog) restartMeter(c *crowding) {
+func (w *Watchdog) restartMeter(c *contention) {
 	c.readLoad = w.machine.meter(w.engines())
 	c.readAt = time.Now()
 }
 
-// followCrowding watches the outside load, which takes no probes. It tries
+// followContention watches the outside load, which takes no probes. It tries
 // fewer threads if the load stays, and puts things back when it has gone.
-func (w *Watchdog) followCrowding(ctx context.Context, m *model) {
-	c := m.crowding
+func (w *Watchdog) followContention(ctx context.Context, m *model) {
+	c := m.contention
 	if time.Since(c.readAt) < tickEvery/2 {
 		return
 	}
 	defer w.restartMeter(c)
 	facts := host.Facts{CPU: w.machine.cpu(), Load: c.readLoad()}
-	if calm := len(diagnose.CPULoad(facts, c.threads)) == 0; calm != c.calm {
-		c.calm = calm
+	if quiet := len(diagnose.CPULoad(facts, c.threads)) == 0; quiet != c.quiet {
+		c.quiet = quiet
 		c.since = c.readAt
 	}
 	w.mu.Lock()
 	n := m.normal
 	level := m.level()
-	lasting := time.Since(c.since) >= max(minPatience, patienceInLoads*m.loaded.Duration)
+	lasting := time.Since(c.since) >= max(minDuration, durationInLoads*m.loaded.Duration)
 	w.mu.Unlock()
-	well := c.fewer == 0 && level.Settled && level.Ratio < recoveredRatio
+	recovered := c.fewer == 0 && level.Settled && level.Ratio < recoveredRatio
 
 	switch {
-	case well, c.calm && (c.fewer == 0 || lasting):
-		w.endCrowding(ctx, m, n)
-	case !c.calm && c.fewer == 0 && lasting && level.Drifted && w.act && m.threadTrials.ready():
+	case recovered, c.quiet && (c.fewer == 0 || lasting):
+		w.endContention(ctx, m, n)
+	case !c.quiet && c.fewer == 0 && lasting && level.Drifted && w.act && m.threadTrials.ready():
 		w.tryFewerThreads(ctx, m, n, facts)
 	}
 }
 
 func (w *Watchdog) tryFewerThreads(ctx context.Context, m *model, n *normal, facts host.Facts) {
-	c := m.crowding
+	c := m.contention
 	status, ready := w.status(m)
 	if !ready || status.Threads < 2 || c.threads < 2 || !m.mayRestart() {
 		return
@@ -97,19 +98,19 @@ func (w *Watchdog) tryFewerThreads(ctx context.Context, m *model, n *normal, fac
 	if after == 0 || after > threadGain*before.warm() {
 		w.log.Info("fewer threads did not help", "model", m.name, "before", round(before.warm()), "after", round(after))
 		w.setThreads(ctx, m, n, 0)
-		m.threadTrials.attempted() // twice over, for two restarts that gained nothing
+		m.threadTrials.attempted() // counts double, since it cost two restarts and gained nothing
 		return
 	}
 	w.report(m, diagnose.WithFewerThreads(c.findings, fewer, status.Threads, before.warm()/after)...)
 }
 
-func (w *Watchdog) endCrowding(ctx context.Context, m *model, n *normal) {
-	if m.crowding.fewer > 0 {
+func (w *Watchdog) endContention(ctx context.Context, m *model, n *normal) {
+	if m.contention.fewer > 0 {
 		w.log.Info("the outside CPU load has ended: back to all threads", "model", m.name)
 		w.setThreads(ctx, m, n, 0)
 	}
-	m.crowding = nil
-	m.looks.reset()
+	m.contention = nil
+	m.investigations.reset()
 	w.locked(func() {
 		m.causes = nil
 		n.Restart()
@@ -124,7 +125,7 @@ func (w *Watchdog) setThreads(ctx context.Context, m *model, n *normal, threads 
 	if err != nil && ctx.Err() == nil {
 		w.log.Warn("the engine did not start with another thread count", "model", m.name, "error", err)
 	}
-	m.crowding.fewer = threads
+	m.contention.fewer = threads
 	w.locked(func() {
 		m.fewerThreads = threads > 0
 		n.Restart()
