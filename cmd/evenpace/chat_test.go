@@ -74,7 +74,8 @@ func (s *terminal) after(keys, pattern string) string {
 		}
 		select {
 		case more, open := <-s.output:
-			if s.unread = append(s.unread, more...); open {
+			s.unread = append(s.unread, more...)
+			if open {
 				continue
 			}
 		case <-timeout:
@@ -129,7 +130,8 @@ func TestChatEndsWhenTerminated(t *testing.T) {
 	cmd := withModel(t)("run", "words")
 	startOnTerminal(t, cmd).after("", nextPrompt)
 	_ = cmd.Process.Signal(syscall.SIGTERM)
-	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != 130 {
+	err := cmd.Wait()
+	if cmd.ProcessState.ExitCode() != 130 {
 		t.Errorf("want an orderly exit, got %v", err)
 	}
 }
@@ -148,7 +150,8 @@ func TestOneAnswerIsCutShort(t *testing.T) {
 		if _, err := io.ReadFull(stdout, make([]byte, 20)); err != nil || cut(cmd, stdout) != nil {
 			t.Fatal("no answer to cut short", err)
 		}
-		if err := cmd.Wait(); cmd.ProcessState.ExitCode() != code {
+		err = cmd.Wait()
+		if cmd.ProcessState.ExitCode() != code {
 			t.Errorf("want exit code %d, got %v", code, err)
 		}
 	}

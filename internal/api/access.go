@@ -112,7 +112,8 @@ func (g *guard) checkKey(next http.Handler) http.Handler {
 		return next
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if tenant, ok := g.tenant(r); ok || r.URL.Path == "/health" {
+		tenant, ok := g.tenant(r)
+		if ok || r.URL.Path == "/health" {
 			next.ServeHTTP(w, r.WithContext(httpio.WithTenant(r.Context(), tenant)))
 			return
 		}
@@ -138,7 +139,8 @@ func (g *guard) tenant(r *http.Request) (string, bool) {
 		offered = append(offered, password)
 	}
 	for _, key := range offered {
-		digest, matches := sha256.Sum256([]byte(key)), 0
+		digest := sha256.Sum256([]byte(key))
+		matches := 0
 		for _, known := range g.keys {
 			matches |= subtle.ConstantTimeCompare(digest[:], known[:])
 		}

@@ -65,6 +65,14 @@ func TestOnlyOneEmbeddingRouteTruncates(t *testing.T) {
 	}
 }
 
+func TestRerankTruncatesOnlyWhenAsked(t *testing.T) {
+	for field, want := range map[string]bool{``: false, `,"truncate":false`: false, `,"truncate":true`: true} {
+		service := &script{}
+		send(handler(t, service, config.Settings{}), "POST /v1/rerank", `{"model":"m","query":"q","documents":["a"]`+field+`}`)
+		equal(t, field, service.rerank.Truncate, want)
+	}
+}
+
 func TestAnOverflowOfUnknownSizeNamesNoSize(t *testing.T) {
 	h := handler(t, &script{err: &infer.Error{Kind: infer.TooLong, Limit: 8, Message: "it exceeds the context length"}}, config.Settings{})
 	for path, body := range streams {

@@ -27,9 +27,10 @@ type script struct {
 	status []infer.ModelStatus
 	wait   func(context.Context) // runs before the events
 
-	got   *infer.Request
-	embed *infer.EmbedRequest
-	moves []string
+	got    *infer.Request
+	embed  *infer.EmbedRequest
+	rerank *infer.RerankRequest
+	moves  []string
 }
 
 func (s *script) Generate(ctx context.Context, req *infer.Request, emit func(infer.Event) error) (infer.Result, error) {
@@ -58,6 +59,7 @@ func (s *script) Embed(_ context.Context, req *infer.EmbedRequest) (infer.Embedd
 }
 
 func (s *script) Rerank(_ context.Context, req *infer.RerankRequest) (infer.Ranking, error) {
+	s.rerank = req
 	var ranking infer.Ranking
 	for _, document := range req.Documents {
 		ranking.Scores = append(ranking.Scores, float64(len(document)))
@@ -121,7 +123,8 @@ func send(h http.Handler, route, body string, headers ...string) *httptest.Respo
 	method, path, _ := strings.Cut(route, " ")
 	r := httptest.NewRequest(method, "http://localhost"+path, strings.NewReader(body))
 	for i := 0; i < len(headers); i += 2 {
-		if r.Header.Set(headers[i], headers[i+1]); headers[i] == "Host" {
+		r.Header.Set(headers[i], headers[i+1])
+		if headers[i] == "Host" {
 			r.Host = headers[i+1]
 		}
 	}

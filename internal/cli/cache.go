@@ -72,7 +72,9 @@ func listConversations(cmd *cobra.Command, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	entries, saved, rows := cache.List(), []savedConversation{}, []table.Row{}
+	entries := cache.List()
+	saved := []savedConversation{}
+	var rows []table.Row
 	for _, entry := range entries {
 		c := savedConversation{entry.ID, entry.Model, "conversation", entry.Length, entry.Bytes, entry.Used}
 		if entry.Shared {

@@ -35,7 +35,8 @@ GGUF. Without a flag, the file named Modelfile in this folder is read.`,
 		Args:              namedArgs(1, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			modelfile, dir := catalog.Modelfile{From: from}, "."
+			modelfile := catalog.Modelfile{From: from}
+			dir := "."
 			if len(from) == 0 {
 				if modelfile, err = readModelfile(cmd, path); err != nil {
 					return err
@@ -90,7 +91,8 @@ func readTemplate(path string) (string, error) {
 }
 
 func readModelfile(cmd *cobra.Command, given string) (catalog.Modelfile, error) {
-	path, source := cmp.Or(given, "Modelfile"), cmd.InOrStdin()
+	path := cmp.Or(given, "Modelfile")
+	source := cmd.InOrStdin()
 	if path != "-" {
 		file, err := os.Open(path)
 		if errors.Is(err, os.ErrNotExist) && given == "" {

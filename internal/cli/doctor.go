@@ -116,7 +116,8 @@ func checkReportPath(path string) error {
 	}
 	defer f.Close()
 	head, err := io.ReadAll(io.LimitReader(f, 256))
-	if head = bytes.TrimSpace(head); err == nil && len(head) > 0 && head[0] != '<' {
+	head = bytes.TrimSpace(head)
+	if err == nil && len(head) > 0 && head[0] != '<' {
 		return errors.New("--html names the report to write, and " + path + " holds something else; give a new name, such as report.html")
 	}
 	return err

@@ -89,7 +89,8 @@ func TestDoctorsFiles(t *testing.T) {
 	for range 2 { // a report may replace an earlier one
 		out, code, err := runDoctorWith("", log, log, "--html", report)
 		page, _ := os.ReadFile(report)
-		if want := "Healthy: no problem found in 5 requests."; code != 0 || !strings.HasPrefix(out, want) || !strings.Contains(string(page), want) {
+		want := "Healthy: no problem found in 5 requests."
+		if code != 0 || !strings.HasPrefix(out, want) || !strings.Contains(string(page), want) {
 			t.Errorf("exit %d, %v and\n%s", code, err, out)
 		}
 	}

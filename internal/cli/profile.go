@@ -136,7 +136,8 @@ func (f *profileFlags) check() ([]profile.Scenario, error) {
 	}
 	slices.Sort(f.Concurrency)
 	slices.Sort(f.Sizes)
-	f.Concurrency, f.Sizes = slices.Compact(f.Concurrency), slices.Compact(f.Sizes)
+	f.Concurrency = slices.Compact(f.Concurrency)
+	f.Sizes = slices.Compact(f.Sizes)
 	const maxSize, maxConcurrency = 1 << 24, 4096
 	switch {
 	case f.repeats < 1:

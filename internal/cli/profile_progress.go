@@ -24,13 +24,13 @@ type profileProgress struct {
 	lastCase string
 }
 
-const profileQuiet = 10 * time.Second
+const progressInterval = 10 * time.Second
 
 func newProfileProgress(out io.Writer, repeats int) *profileProgress {
 	p := &profileProgress{out: out, repeats: repeats, began: time.Now(), waiting: "the model"}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.reminder = time.AfterFunc(2*profileQuiet, func() {
+	p.reminder = time.AfterFunc(2*progressInterval, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.printLocked("waiting for " + p.waiting)
@@ -45,7 +45,7 @@ func (p *profileProgress) event(event results.Event) {
 	case results.Started:
 		p.waiting = event.Name
 	case results.Finished:
-		if event.Case() != p.lastCase || !event.Correct || time.Since(p.printed) >= profileQuiet {
+		if event.Case() != p.lastCase || !event.Correct || time.Since(p.printed) >= progressInterval {
 			p.printLocked(p.describe(event))
 		}
 		p.lastCase = event.Case()
@@ -86,7 +86,7 @@ func (p *profileProgress) printLocked(line string) {
 		return
 	}
 	p.printed = time.Now()
-	p.reminder.Reset(2 * profileQuiet)
+	p.reminder.Reset(2 * progressInterval)
 	fmt.Fprintf(p.out, "%7s  %s\n", time.Since(p.began).Round(time.Second), line)
 }
 

@@ -63,7 +63,8 @@ func printStates(w io.Writer, models []admin.Model, now time.Time) {
 		}
 		memory, place, window, requests, pace, standby := "-", "-", "-", "-", "-", "-"
 		if m.State == infer.Ready && !m.Unmanaged {
-			memory, place = humanize.Bytes(uint64(m.RAMBytes+m.VRAMBytes)), processorOf(m.ModelStatus)
+			memory = humanize.Bytes(uint64(m.RAMBytes + m.VRAMBytes))
+			place = processorOf(m.ModelStatus)
 			standby = standbyIn(m.ModelStatus, now)
 		}
 		if m.State == infer.Ready && m.Window > 0 {

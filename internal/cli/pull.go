@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/signal"
-	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/dustin/go-humanize"
@@ -65,40 +62,4 @@ func addModel(cmd *cobra.Command, verb string, work func(context.Context, func(p
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s)\n", verb, model.Name, model.Header.Quantization, humanize.Bytes(uint64(model.Size)))
 	return err
-}
-
-// openCatalog opens the stores that the settings name. No server need be running.
-func openCatalog(cmd *cobra.Command) (*catalog.Catalog, error) {
-	settings, err := loadSettings(cmd)
-	if err != nil {
-		return nil, err
-	}
-	models, err := catalog.Open(settings.Home, settings.OllamaModels)
-	if err != nil {
-		return nil, err
-	}
-	return models, models.SetExternal(slices.Sorted(maps.Keys(settings.Models)))
-}
-
-// namedArgs answers a wrong number of arguments with the command's usage. A
-// negative most is no limit.
-func namedArgs(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
-			return fmt.Errorf("usage: %s (see --help)", strings.TrimSuffix(cmd.UseLine(), " [flags]"))
-		}
-		return nil
-	}
-}
-
-// completeModels offers the models' names to the shell.
-func completeModels(cmd *cobra.Command, _ []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
-	if models, err := openCatalog(cmd); err == nil {
-		for _, name := range models.Names() {
-			if strings.HasPrefix(name, typed) {
-				names = append(names, name)
-			}
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
-	"golang.org/x/term"
 
 	"github.com/evenpace/evenpace/internal/models/pull"
 )
@@ -19,8 +18,7 @@ import (
 // showProgress shows a pull's events on w: as bars on a terminal, and as a few
 // plain lines anywhere else. Call finish before writing anything more.
 func showProgress(w io.Writer) (report func(pull.Event), finish func()) {
-	file, ok := w.(*os.File)
-	view := &progressView{w: w, terminal: ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"}
+	view := &progressView{w: w, terminal: isTerminalFile(w) && os.Getenv("TERM") != "dumb"}
 	return view.report, view.finish
 }
 

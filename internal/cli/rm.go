@@ -11,8 +11,8 @@ import (
 	"github.com/evenpace/evenpace/internal/cli/client"
 )
 
-// unloadPatience is how long rm waits for a server. An unload goes on without it.
-const unloadPatience = 3 * time.Second
+// unloadTimeout is how long rm waits for a server. An unload goes on without it.
+const unloadTimeout = 3 * time.Second
 
 func newRmCommand() *cobra.Command {
 	return &cobra.Command{
@@ -53,7 +53,7 @@ func unloadRemoved(cmd *cobra.Command, name string) {
 	if !server.Local() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), unloadPatience)
+	ctx, cancel := context.WithTimeout(cmd.Context(), unloadTimeout)
 	defer cancel()
 	if _, err := server.Status(ctx); err != nil {
 		return

@@ -13,7 +13,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/evenpace/evenpace/internal/cli/client"
 )
@@ -60,7 +59,8 @@ func runModel(cmd *cobra.Command, flags runFlags, model string, words []string) 
 	if err != nil {
 		return err
 	}
-	c.stdout, c.stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
+	c.stdout = cmd.OutOrStdout()
+	c.stderr = cmd.ErrOrStderr()
 	settings, err := loadSettings(cmd)
 	if err != nil {
 		return err
@@ -80,18 +80,20 @@ func runModel(cmd *cobra.Command, flags runFlags, model string, words []string) 
 	defer stop()
 
 	c.server, err = runningServer(ctx, settings, model, c.stderr)
-	if err == nil && c.server == nil {
+	if err != nil {
+		return err
+	}
+	if c.server == nil {
 		if empty && !interactive {
 			return errors.New("there is no prompt: give one as an argument or on standard input")
 		}
 		var shutDown func()
-		if c.server, shutDown, err = privateServer(ctx, cmd, settings, model); err == nil {
-			defer shutDown()
-			defer stop() // so that another Ctrl-C skips the saving
+		c.server, shutDown, err = privateServer(ctx, cmd, settings, model)
+		if err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
+		defer shutDown()
+		defer stop() // runs before shutDown, so that another Ctrl-C skips saving conversations
 	}
 	capabilities, err := c.server.Capabilities(ctx, model)
 	embeds := slices.Contains(capabilities, "embedding")
@@ -115,11 +117,6 @@ func runModel(cmd *cobra.Command, flags runFlags, model string, words []string) 
 		return json.NewEncoder(c.stdout).Encode(vector)
 	}
 	return c.ask(ctx, prompt)
-}
-
-func isTerminalFile(stream any) bool {
-	file, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // conversation is a chat with one model, and how it is shown.

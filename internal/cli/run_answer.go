@@ -6,8 +6,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/evenpace/evenpace/internal/cli/client"
@@ -30,7 +28,7 @@ func (c *conversation) ask(ctx context.Context, text string) error {
 	request.Messages = slices.Concat(request.Messages, c.turns, []client.Message{question})
 
 	endWait := showWait(c.stderr, "waiting for "+request.Model)
-	thoughts := lineWriter{w: c.stderr, dim: isFancyTerminal(c.stderr) && os.Getenv("NO_COLOR") == ""}
+	thoughts := lineWriter{w: c.stderr, dim: isANSITerminal(c.stderr) && os.Getenv("NO_COLOR") == ""}
 	content := lineWriter{w: c.stdout}
 	answer, err := c.server.Chat(ctx, request, func(piece client.Message) error {
 		if c.json {
@@ -84,63 +82,4 @@ func printAnswerTimes(w io.Writer, a client.Answer) {
 	// The first token comes out of reading the prompt.
 	fmt.Fprintf(w, "answer   %6.2f s   %d tokens%s\n", a.Answer.Seconds(), a.AnswerTokens, speed(a.AnswerTokens-1, a.Answer))
 	fmt.Fprintf(w, "total    %6.2f s   more: evenpace why %s\n", a.Total.Seconds(), a.RequestID)
-}
-
-// lineWriter streams text and leaves the cursor at the start of a line.
-type lineWriter struct {
-	w       io.Writer
-	dim     bool
-	midLine bool
-}
-
-func (l *lineWriter) write(text string) error {
-	l.midLine = !strings.HasSuffix(text, "\n")
-	if l.dim {
-		text = "\x1b[2m" + text + "\x1b[0m"
-	}
-	_, err := io.WriteString(l.w, text)
-	return err
-}
-
-func (l *lineWriter) end() {
-	if l.midLine {
-		fmt.Fprintln(l.w)
-		l.midLine = false
-	}
-}
-
-// isFancyTerminal reports whether w takes escape sequences. The old Windows
-// console, which does not, sets neither variable.
-func isFancyTerminal(w io.Writer) bool {
-	name := os.Getenv("TERM")
-	return isTerminalFile(w) && name != "dumb" && name+os.Getenv("WT_SESSION") != ""
-}
-
-// showWait counts the seconds of a long wait on a terminal, until end erases
-// the line. end may be called again.
-func showWait(w io.Writer, label string) (end func()) {
-	if !isFancyTerminal(w) {
-		return func() {}
-	}
-	ended, erased := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(erased)
-		ticker := time.NewTicker(time.Second)
-		defer ticker.Stop()
-		for seconds := 1; ; seconds++ {
-			select {
-			case <-ticker.C:
-				fmt.Fprintf(w, "\r%.70s (%d s)", label, seconds)
-			case <-ended:
-				if seconds > 1 {
-					fmt.Fprint(w, "\r\x1b[K")
-				}
-				return
-			}
-		}
-	}()
-	return sync.OnceFunc(func() {
-		close(ended)
-		<-erased
-	})
 }

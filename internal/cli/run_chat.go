@@ -61,7 +61,8 @@ func (c *conversation) respond(ctx context.Context, text string) error {
 	case "/help", "/?":
 		fmt.Fprintln(c.stderr, chatHelp)
 	case "/clear":
-		c.turns, c.images = nil, nil
+		c.turns = nil
+		c.images = nil
 	case "/system":
 		c.system = rest
 	case "/image":
@@ -131,7 +132,8 @@ func readChatLine(ctx context.Context, terminal *liner.State, prompt string) (st
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		if line, err = terminal.Prompt(prompt); errors.Is(err, liner.ErrNotTerminalOutput) {
+		line, err = terminal.Prompt(prompt)
+		if errors.Is(err, liner.ErrNotTerminalOutput) {
 			err = errors.New("a chat needs a terminal for its output; to save an answer, give the prompt as an argument")
 		}
 		done <- err

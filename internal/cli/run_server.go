@@ -31,7 +31,8 @@ func runningServer(ctx context.Context, settings config.Settings, model string, 
 	case err != nil:
 		return nil, err
 	}
-	if _, err = running.Capabilities(ctx, model); client.IsNotFound(err) {
+	_, err = running.Capabilities(ctx, model)
+	if client.IsNotFound(err) {
 		report, finish := showProgress(stderr)
 		defer finish()
 		err = running.Pull(ctx, model, report)

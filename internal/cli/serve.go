@@ -13,7 +13,8 @@ import (
 	"github.com/evenpace/evenpace/internal/server"
 )
 
-// drainTime leaves a service manager's usual half minute room for saving.
+// drainTime is how long running requests may go on after a signal. A service
+// manager usually kills after 30 seconds, and saving conversations needs the rest.
 const drainTime = 20 * time.Second
 
 func newServeCommand() *cobra.Command {
@@ -59,12 +60,12 @@ func serve(cmd *cobra.Command, _ []string) error {
 
 	<-signals
 	log.Info("stopping: finishing requests and saving conversations")
-	ctx, hurry := context.WithTimeout(cmd.Context(), drainTime)
-	defer hurry()
+	ctx, endDrain := context.WithTimeout(cmd.Context(), drainTime)
+	defer endDrain()
 	go func() {
 		select {
 		case <-signals:
-			hurry()
+			endDrain()
 		case <-ctx.Done():
 		}
 	}()

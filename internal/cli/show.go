@@ -183,7 +183,8 @@ func printModel(w io.Writer, m catalog.Model) {
 func firstLineOf(text string) string {
 	text = strings.TrimSpace(text)
 	first, _, _ := strings.Cut(text, "\n")
-	if first = fmt.Sprintf("%.100s", strings.TrimSpace(first)); first != text {
+	first = fmt.Sprintf("%.100s", strings.TrimSpace(first))
+	if first != text {
 		return first + " ..."
 	}
 	return text

@@ -22,8 +22,8 @@ import (
 	"github.com/evenpace/evenpace/internal/web"
 )
 
-// whyPatience is how long a server may take to answer before the ledger is read instead.
-const whyPatience = 5 * time.Second
+// whyTimeout is how long a server may take to answer before the ledger is read instead.
+const whyTimeout = 5 * time.Second
 
 func newWhyCommand() *cobra.Command {
 	var slowest, asJSON bool
@@ -71,15 +71,17 @@ response's X-Request-Id header. It works with or without a running server.`,
 // explainRequest asks the server, which may be on another machine, and knows
 // requests that are not on disk yet. Without one it reads the ledger.
 func explainRequest(ctx context.Context, settings config.Settings, id string) (e diagnose.Explanation, err error) {
-	ctx, cancel := context.WithTimeout(ctx, whyPatience)
+	ctx, cancel := context.WithTimeout(ctx, whyTimeout)
 	defer cancel()
 	server := client.New(settings.URL(), settings.APIKeys)
-	if _, err = server.Status(ctx); err == nil {
+	_, err = server.Status(ctx)
+	if err == nil {
 		err = server.Get(ctx, "/evenpace/v1/requests/"+url.PathEscape(id), &e)
 		return e, err
 	}
 	silent := errors.Is(err, client.ErrNoServer) || ctx.Err() != nil
-	if ours := silent && server.Local() || errors.Is(err, client.ErrOtherServer); !ours {
+	ledgerIsHere := silent && server.Local() || errors.Is(err, client.ErrOtherServer)
+	if !ledgerIsHere {
 		return e, err
 	}
 	record, history, err := ledger.Find(settings.Home, id)

@@ -85,13 +85,14 @@ func (p Plot) layout() *plotLayout {
 			drawn.Path = path.String()
 		}
 		if series.Style == Dots || series.Style == LineAndDots || len(points) == 1 {
-			drawn.Dots = thin(points)
+			drawn.Dots = withoutOverlaps(points)
 		}
 		l.Drawn = append(l.Drawn, drawn)
 	}
 	for _, mark := range p.Marks {
 		if finite(mark.X) {
-			mark.X, mark.Color = l.X.place(mark.X), l.Legend.add(mark.Name, mark.Color)
+			mark.X = l.X.place(mark.X)
+			mark.Color = l.Legend.add(mark.Name, mark.Color)
 			l.Lines = append(l.Lines, mark)
 		}
 	}
@@ -105,7 +106,9 @@ func (l *plotLayout) fitAxes() bool {
 	for _, series := range l.Series {
 		for _, point := range series.Points {
 			if finite(point.X) && finite(point.Y) {
-				xs, low, high = append(xs, point.X), min(low, point.Y), max(high, point.Y)
+				xs = append(xs, point.X)
+				low = min(low, point.Y)
+				high = max(high, point.Y)
 			}
 		}
 	}
@@ -126,7 +129,7 @@ func (l *plotLayout) fitAxes() bool {
 	}
 	l.Y = numberAxis(low, high)
 	for i := range l.Y.Ticks {
-		l.Y.Ticks[i].At = downward(l.Y.Ticks[i].At)
+		l.Y.Ticks[i].At = fromTop(l.Y.Ticks[i].At)
 	}
 	return true
 }
@@ -135,18 +138,18 @@ func (l *plotLayout) place(points []Point) []Point {
 	placed := make([]Point, 0, len(points))
 	for _, point := range points {
 		if finite(point.X) && finite(point.Y) {
-			placed = append(placed, Point{l.X.place(point.X), downward(l.Y.place(point.Y)), point.Note})
+			placed = append(placed, Point{l.X.place(point.X), fromTop(l.Y.place(point.Y)), point.Note})
 		}
 	}
 	return placed
 }
 
-// downward turns a height into SVG's distance from the top.
-func downward(percent float64) float64 { return math.Round(1e4-100*percent) / 100 }
+// fromTop turns a height into SVG's distance from the top.
+func fromTop(percent float64) float64 { return math.Round(1e4-100*percent) / 100 }
 
-// thin drops dots that others would cover, so that a log of a million requests
+// withoutOverlaps drops dots that others would cover, so that a log of a million requests
 // makes a page of bounded size and still shows every outlier.
-func thin(points []Point) []Point {
+func withoutOverlaps(points []Point) []Point {
 	taken := map[[2]int]bool{}
 	return slices.DeleteFunc(points, func(p Point) bool {
 		cell := [2]int{int(p.X * 2), int(p.Y / 2)}

@@ -8,8 +8,8 @@ import (
 )
 
 // commandLine walks a model through its life with Ollama's own command line.
-func commandLine(ctx context.Context, b *bench) error {
-	s := b.evenpace
+func commandLine(ctx context.Context, h *harness) error {
+	s := h.evenpace
 	const modelfile = "FROM smol\nSYSTEM Answer briefly.\nPARAMETER temperature 0\nPARAMETER num_predict 24\nPARAMETER stop END\nLICENSE Free to all"
 	if err := s.create(ctx, "brief", modelfile); err != nil {
 		return err

@@ -25,8 +25,8 @@ type reply struct {
 // compare sends each request to both servers. They must give the same status,
 // and evenpace must give every field that Ollama does, with the same type,
 // but for the differences that requests.go lists.
-func compare(ctx context.Context, b *bench) error {
-	ollama, err := b.start(ctx, "ollama", b.ollama)
+func compare(ctx context.Context, h *harness) error {
+	ollama, err := h.start(ctx, "ollama", h.ollama)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func compare(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		ours, err := b.evenpace.ask(ctx, r)
+		ours, err := h.evenpace.ask(ctx, r)
 		if err != nil {
 			return err
 		}
@@ -89,7 +89,8 @@ func (s *server) ask(ctx context.Context, r request) (reply, error) {
 		return reply{}, err
 	}
 	req.Header.Set("Content-Type", "application/json")
-	if name, value, ok := strings.Cut(r.header, ": "); name == "Host" {
+	name, value, ok := strings.Cut(r.header, ": ")
+	if name == "Host" {
 		req.Host = value
 	} else if ok {
 		req.Header.Set(name, value)

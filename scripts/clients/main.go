@@ -22,7 +22,7 @@ import (
 
 type check struct {
 	name string
-	run  func(context.Context, *bench) error
+	run  func(context.Context, *harness) error
 }
 
 var checks = []check{{"compare", compare}, {"cli", commandLine}, {"python", python}, {"javascript", javascript}}
@@ -45,47 +45,49 @@ func run(names []string) error {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
 	defer cancel()
 
-	b, err := newBench()
+	h, err := newHarness()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.work)
-	if err := timed("set-up", func() error { return b.prepare(ctx) }); err != nil {
+	defer os.RemoveAll(h.work)
+	if err := timed("set-up", func() error { return h.prepare(ctx) }); err != nil {
 		return err
 	}
-	if b.evenpace, err = b.startEvenpace(ctx); err != nil {
+	if h.evenpace, err = h.startEvenpace(ctx); err != nil {
 		return err
 	}
-	defer b.evenpace.stop()
+	defer h.evenpace.stop()
 	var failures []error
 	for _, c := range checks {
 		if len(names) == 0 || slices.Contains(names, c.name) {
-			failures = append(failures, timed(c.name, func() error { return c.run(ctx, b) }))
+			failures = append(failures, timed(c.name, func() error { return c.run(ctx, h) }))
 		}
 	}
 	if err := errors.Join(failures...); err != nil {
-		return fmt.Errorf("%w\n%s", err, b.evenpace.logTail())
+		return fmt.Errorf("%w\n%s", err, h.evenpace.logTail())
 	}
 	return nil
 }
 
 func timed(name string, work func() error) error {
-	start, verdict := time.Now(), "ok  "
+	start := time.Now()
+	verdict := "ok  "
 	err := work()
 	if err != nil {
-		verdict, err = "FAIL", fmt.Errorf("%s: %w", name, err)
+		verdict = "FAIL"
+		err = fmt.Errorf("%s: %w", name, err)
 	}
 	fmt.Printf("%s %-10s %.0fs\n", verdict, name, time.Since(start).Seconds())
 	return err
 }
 
-func python(ctx context.Context, b *bench) error {
-	env := append(b.evenpace.clientEnv(), "PYTHONDONTWRITEBYTECODE=1", "LANGSMITH_TRACING=false")
-	_, err := execute(ctx, filepath.Join(sources, "python"), env, b.python, "-W", "ignore", "-m", "unittest")
+func python(ctx context.Context, h *harness) error {
+	env := append(h.evenpace.clientEnv(), "PYTHONDONTWRITEBYTECODE=1", "LANGSMITH_TRACING=false")
+	_, err := execute(ctx, filepath.Join(sources, "python"), env, h.python, "-W", "ignore", "-m", "unittest")
 	return err
 }
 
-func javascript(ctx context.Context, b *bench) error {
-	_, err := execute(ctx, b.nodeProject, b.evenpace.clientEnv(), "node", "--test", "ollama.test.mjs")
+func javascript(ctx context.Context, h *harness) error {
+	_, err := execute(ctx, h.nodeProject, h.evenpace.clientEnv(), "node", "--test", "ollama.test.mjs")
 	return err
 }

@@ -19,17 +19,17 @@ type server struct {
 	process             *process.Process
 }
 
-func (b *bench) startEvenpace(ctx context.Context) (*server, error) {
-	return b.start(ctx, "evenpace", b.binary)
+func (h *harness) startEvenpace(ctx context.Context) (*server, error) {
+	return h.start(ctx, "evenpace", h.binary)
 }
 
 // start runs "program serve", and gives it the models with Ollama's command line.
-func (b *bench) start(ctx context.Context, name, program string) (*server, error) {
+func (h *harness) start(ctx context.Context, name, program string) (*server, error) {
 	port, err := process.FreePort()
 	if err != nil {
 		return nil, err
 	}
-	s := &server{name: name, address: "127.0.0.1:" + port, home: filepath.Join(b.work, name), ollama: b.ollama}
+	s := &server{name: name, address: "127.0.0.1:" + port, home: filepath.Join(h.work, name), ollama: h.ollama}
 	if err := os.Mkdir(s.home, 0o700); err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (b *bench) start(ctx context.Context, name, program string) (*server, error
 		return nil, err
 	}
 	env := append(s.clientEnv(), "OLLAMA_MODELS="+filepath.Join(s.home, "ollama-models"), "OLLAMA_CONTEXT_LENGTH=2048", "OLLAMA_ORIGINS=",
-		"EVENPACE_HOME="+s.home, "EVENPACE_HOST="+s.address, "EVENPACE_ENGINE="+b.engine, "EVENPACE_API_KEY=",
+		"EVENPACE_HOME="+s.home, "EVENPACE_HOST="+s.address, "EVENPACE_ENGINE="+h.engine, "EVENPACE_API_KEY=",
 		"EVENPACE_THREADS=1") // threads spin, which crawls on a busy machine
 	if s.process, err = process.Start(process.Spec{Path: program, Args: []string{"serve"}, Env: env, Output: s.log}); err != nil {
 		s.log.Close()
@@ -47,7 +47,7 @@ func (b *bench) start(ctx context.Context, name, program string) (*server, error
 		_, err := s.ask(ctx, request{route: "GET /"})
 		return err == nil
 	})
-	for model, modelfile := range b.modelfiles {
+	for model, modelfile := range h.modelfiles {
 		if err == nil {
 			err = s.create(ctx, model, modelfile)
 		}

@@ -23,8 +23,8 @@ const (
 	ollamaPackage = "ollama=0.24.0=cpu*"
 )
 
-// bench is the programs and models that the checks use.
-type bench struct {
+// harness is the programs and models that the checks use.
+type harness struct {
 	work  string // deleted afterwards
 	cache string // kept for the next run
 
@@ -33,7 +33,7 @@ type bench struct {
 	evenpace                                    *server
 }
 
-func newBench() (*bench, error) {
+func newHarness() (*harness, error) {
 	if _, err := os.Stat(sources); err != nil {
 		return nil, errors.New("run this from the repository's root")
 	}
@@ -42,34 +42,35 @@ func newBench() (*bench, error) {
 		return nil, err
 	}
 	work, err := os.MkdirTemp("", "clients")
-	return &bench{work: work, cache: filepath.Join(cache, "evenpace-test", "clients")}, err
+	return &harness{work: work, cache: filepath.Join(cache, "evenpace-test", "clients")}, err
 }
 
-func (b *bench) prepare(ctx context.Context) error {
+func (h *harness) prepare(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for _, step := range []func(context.Context) error{b.build, b.findPrograms, b.installPython, b.installJavaScript, b.fetchModels} {
+	for _, step := range []func(context.Context) error{h.build, h.findPrograms, h.installPython, h.installJavaScript, h.fetchModels} {
 		group.Go(func() error { return step(ctx) })
 	}
 	return group.Wait()
 }
 
-func (b *bench) build(ctx context.Context) error {
-	b.binary = filepath.Join(b.work, "evenpace.exe") // Windows needs the ending, and others don't mind it
-	_, err := execute(ctx, "", nil, "go", "build", "-o", b.binary, "./cmd/evenpace")
+func (h *harness) build(ctx context.Context) error {
+	h.binary = filepath.Join(h.work, "evenpace.exe") // Windows needs the ending, and others don't mind it
+	_, err := execute(ctx, "", nil, "go", "build", "-o", h.binary, "./cmd/evenpace")
 	return err
 }
 
 // findPrograms installs one after the other, since both may use conda's cache.
-func (b *bench) findPrograms(ctx context.Context) error {
+func (h *harness) findPrograms(ctx context.Context) error {
 	engine, err := testengine.Find()
 	if err != nil {
 		return err
 	}
-	b.engine = engine.Path
-	prefix := filepath.Join(b.cache, "ollama")
+	h.engine = engine.Path
+	prefix := filepath.Join(h.cache, "ollama")
 	installed := filepath.Join(prefix, "bin", "ollama")
 	for _, candidate := range []string{"ollama", installed} {
-		if b.ollama, err = exec.LookPath(candidate); err == nil {
+		h.ollama, err = exec.LookPath(candidate)
+		if err == nil {
 			return nil
 		}
 	}
@@ -77,33 +78,34 @@ func (b *bench) findPrograms(ctx context.Context) error {
 	if conda == "" {
 		return errors.New("put ollama on PATH, or micromamba so that it can be installed")
 	}
-	b.ollama = installed
+	h.ollama = installed
 	_, err = execute(ctx, "", nil, conda, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", ollamaPackage)
 	return err
 }
 
-func (b *bench) installPython(ctx context.Context) error {
-	venv, bin := filepath.Join(b.cache, "python"), "bin"
+func (h *harness) installPython(ctx context.Context) error {
+	venv := filepath.Join(h.cache, "python")
+	bin := "bin"
 	if runtime.GOOS == "windows" {
 		bin = "Scripts"
 	}
-	b.python = filepath.Join(venv, bin, "python")
+	h.python = filepath.Join(venv, bin, "python")
 	if _, err := exec.LookPath(filepath.Join(venv, bin, "pip")); err != nil {
 		if _, err := execute(ctx, "", nil, "python3", "-m", "venv", venv); err != nil {
 			return err
 		}
 	}
-	_, err := execute(ctx, "", nil, b.python, "-m", "pip", "install", "-q", "--no-compile", "-r", filepath.Join(sources, "python", "requirements.txt"))
+	_, err := execute(ctx, "", nil, h.python, "-m", "pip", "install", "-q", "--no-compile", "-r", filepath.Join(sources, "python", "requirements.txt"))
 	return err
 }
 
 // installJavaScript works on a copy, to keep node_modules out of the checkout.
-func (b *bench) installJavaScript(ctx context.Context) error {
-	b.nodeProject = filepath.Join(b.work, "javascript")
-	if err := os.CopyFS(b.nodeProject, os.DirFS(filepath.Join(sources, "javascript"))); err != nil {
+func (h *harness) installJavaScript(ctx context.Context) error {
+	h.nodeProject = filepath.Join(h.work, "javascript")
+	if err := os.CopyFS(h.nodeProject, os.DirFS(filepath.Join(sources, "javascript"))); err != nil {
 		return err
 	}
-	_, err := execute(ctx, b.nodeProject, nil, "npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline")
+	_, err := execute(ctx, h.nodeProject, nil, "npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline")
 	return err
 }
 
@@ -117,13 +119,13 @@ const toolTemplate = `{{ range .Tools }}{{ . }}{{ end }}{{ range .Messages }}<|i
 
 // fetchModels gets the two real models. SmolLM2 can neither think nor call
 // tools, so a third is built whose weights make it do both.
-func (b *bench) fetchModels(ctx context.Context) error {
-	caller := filepath.Join(b.work, "caller.gguf")
+func (h *harness) fetchModels(ctx context.Context) error {
+	caller := filepath.Join(h.work, "caller.gguf")
 	answer := append([]string{"<think>", "Look it up.", "</think>"}, testmodel.ToolCall("weather", `{"city":"Oslo"}`)...)
 	if err := testmodel.Write(caller, testmodel.Spec{Answer: answer}); err != nil {
 		return err
 	}
-	b.modelfiles = map[string]string{
+	h.modelfiles = map[string]string{
 		"caller":    "FROM " + caller,
 		"caller-go": fmt.Sprintf("FROM %s\nTEMPLATE \"\"\"%s\"\"\"", caller, toolTemplate),
 	}
@@ -132,7 +134,7 @@ func (b *bench) fetchModels(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		b.modelfiles[name] = "FROM " + model.Weights
+		h.modelfiles[name] = "FROM " + model.Weights
 	}
 	return nil
 }
@@ -140,7 +142,8 @@ func (b *bench) fetchModels(ctx context.Context) error {
 // execute runs a program with env laid over ours, and returns all that it printed.
 func execute(ctx context.Context, dir string, env []string, program string, args ...string) (string, error) {
 	command := exec.CommandContext(ctx, program, args...)
-	command.Dir, command.Env = dir, append(os.Environ(), env...)
+	command.Dir = dir
+	command.Env = append(os.Environ(), env...)
 	output, err := command.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%s %s: %w\n%s", filepath.Base(program), strings.Join(args, " "), err, output)

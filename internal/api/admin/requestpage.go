@@ -38,14 +38,15 @@ type phaseBlock struct {
 func (s *server) requestPage(w http.ResponseWriter, r *http.Request) {
 	e, code, err := s.explain(r.PathValue("id"))
 	view := requestView{Explanation: e, Error: err, Total: duration(e.Seconds), FirstToken: duration(e.FirstTokenSeconds)}
-	view.Bars.Title, view.Bars.Unit = "Where the time went", "s"
+	view.Bars.Title = "Where the time went"
+	view.Bars.Unit = "s"
 	for _, phase := range e.Phases {
 		view.Bars.Rows = append(view.Bars.Rows, phaseBar(phase.Name, phase.Seconds, phaseColor(phase.Name)))
 		if phase.NormalSeconds > 0 {
 			view.Bars.Rows = append(view.Bars.Rows, phaseBar(phase.Name+", normally", phase.NormalSeconds, web.Green))
 		}
 	}
-	show(w, code, requestPage, web.Page{Title: "One request", Subtitle: e.ID, Data: view})
+	writePage(w, code, requestPage, web.Page{Title: "One request", Subtitle: e.ID, Data: view})
 }
 
 func phaseBar(label string, seconds float64, color web.Color) web.Bar {

@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// current is how far back the status and the dashboard's figures look.
-	current = time.Hour
+	// recentPeriod is how far back the status and the dashboard's figures look.
+	recentPeriod = time.Hour
 	// A diagnosis is kept for this many times as long as it took, so a client
 	// that polls takes next to none of the engine's CPU.
-	diagnosisLife = 200
-	longestLife   = 15 * time.Second
+	diagnosisCacheFactor = 200
+	maxDiagnosisAge      = 15 * time.Second
 )
 
 // Status is the answer of /evenpace/v1/status.
@@ -37,7 +37,8 @@ type Model struct {
 }
 
 func (s *server) status() Status {
-	models, paces := s.Status(), s.Paces()
+	models := s.Status()
+	paces := s.Paces()
 	status := Status{Version: s.Version, Started: s.started, Healthy: !stalled(models), Models: []Model{}, Findings: s.findings()}
 	for _, m := range models {
 		model := Model{ModelStatus: m}
@@ -55,14 +56,14 @@ func (s *server) status() Status {
 }
 
 // findings joins the watchdog's findings with those in the recent history. The
-// watchdog can probe and see the machine, so its word on a cause stands, and
-// so does its silence about a slowdown.
+// watchdog can probe and see the machine, so it wins where both have a finding,
+// and only it may report a progressive slowdown.
 func (s *server) findings() []diagnose.Finding {
 	watched := s.Findings()
 	findings := append([]diagnose.Finding{}, watched...)
 	for _, f := range s.recent.get(s.Ledger.History) {
-		said := slices.ContainsFunc(watched, func(w diagnose.Finding) bool { return w.Code == f.Code && w.Model == f.Model })
-		if !said && f.Code != diagnose.ProgressiveSlowdown {
+		duplicate := slices.ContainsFunc(watched, func(w diagnose.Finding) bool { return w.Code == f.Code && w.Model == f.Model })
+		if !duplicate && f.Code != diagnose.ProgressiveSlowdown {
 			findings = append(findings, f)
 		}
 	}
@@ -80,8 +81,8 @@ func (r *recentFindings) get(history func() timing.History) []diagnose.Finding {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if now := time.Now(); !now.Before(r.expires) {
-		r.findings = diagnose.Diagnose([]timing.History{since(history(), now.Add(-current))}).Findings
-		r.expires = time.Now().Add(min(diagnosisLife*time.Since(now), longestLife))
+		r.findings = diagnose.Diagnose([]timing.History{since(history(), now.Add(-recentPeriod))}).Findings
+		r.expires = time.Now().Add(min(diagnosisCacheFactor*time.Since(now), maxDiagnosisAge))
 	}
 	return r.findings
 }
@@ -89,6 +90,7 @@ func (r *recentFindings) get(history func() timing.History) []diagnose.Finding {
 func since(h timing.History, from time.Time) timing.History {
 	record, _ := slices.BinarySearchFunc(h.Records, from, func(r timing.Record, t time.Time) int { return r.Start.Compare(t) })
 	event, _ := slices.BinarySearchFunc(h.Events, from, func(e timing.Event, t time.Time) int { return e.At.Compare(t) })
-	h.Records, h.Events = h.Records[record:], h.Events[event:]
+	h.Records = h.Records[record:]
+	h.Events = h.Events[event:]
 	return h
 }

@@ -38,7 +38,8 @@ var errorTypes = map[int]string{
 
 // Errors writes failures in Anthropic's shape.
 var Errors httpio.Dialect = func(failure *httpio.Failure) any {
-	kind, cause := "invalid_request_error", failure.Cause
+	kind := "invalid_request_error"
+	cause := failure.Cause
 	if failure.Status >= http.StatusInternalServerError {
 		kind = "api_error"
 	}
@@ -63,32 +64,4 @@ func (s *Routes) countTokens(x *httpio.Exchange) error {
 		return err
 	}
 	return x.JSON(object{"input_tokens": len(tokens)})
-}
-
-func describe(m catalog.Model) object {
-	return object{"type": "model", "id": m.Name, "display_name": m.Name, "created_at": m.Modified.UTC()}
-}
-
-func (s *Routes) models(x *httpio.Exchange) error {
-	models, err := s.Catalog.List()
-	if err != nil {
-		return err
-	}
-	data := make([]object, len(models))
-	for i, m := range models {
-		data[i] = describe(m)
-	}
-	page := object{"data": data, "has_more": false, "first_id": nil, "last_id": nil}
-	if len(models) > 0 {
-		page["first_id"], page["last_id"] = models[0].Name, models[len(models)-1].Name
-	}
-	return x.JSON(page)
-}
-
-func (s *Routes) model(x *httpio.Exchange) error {
-	m, err := s.Catalog.Get(x.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	return x.JSON(describe(m))
 }

@@ -71,7 +71,8 @@ func newTurn(role infer.Role, strict bool) *turn {
 
 func (t *turn) whole() infer.Message {
 	m := t.content.Message()
-	m.Reasoning, m.ToolCalls = t.reasoning.Text(), t.calls
+	m.Reasoning = t.reasoning.Text()
+	m.ToolCalls = t.calls
 	return m
 }
 

@@ -52,8 +52,8 @@ type format struct {
 	Schema json.RawMessage `json:"schema"`
 }
 
-// unmet are services that Anthropic runs around the model.
-var unmet = httpio.Unmet{"mcp_servers": nil, "container": nil}
+// unsupportedFields are services that Anthropic runs around the model.
+var unsupportedFields = httpio.Unsupported{"mcp_servers": nil, "container": nil}
 
 func readRequest(x *httpio.Exchange) (*request, *infer.Request, error) {
 	x.SetHeader("Request-Id", x.ID)
@@ -75,7 +75,7 @@ func readRequest(x *httpio.Exchange) (*request, *infer.Request, error) {
 		httpio.Range("max_tokens", body.MaxTokens, 1, math.MaxInt32), httpio.Range("temperature", body.Temperature, 0, 2),
 		httpio.Range("top_p", body.TopP, 0, 1), httpio.Range("top_k", body.TopK, 0, math.MaxInt32),
 		body.addSystem(req), body.addMessages(req), body.addTools(req), body.addOutput(req),
-		unmet.Check(x), body.Extend(x, req),
+		unsupportedFields.Check(x), body.Extend(x, req),
 	)
 }
 
@@ -99,17 +99,18 @@ func (body *request) addMessages(req *infer.Request) error {
 		if role != infer.User && role != infer.Assistant && role != infer.System {
 			return infer.Invalidf(field+".role", "%s.role must be user, assistant or system, not %q", field, m.Role)
 		}
-		asks := i == len(body.Messages)-1 && role == infer.User
-		if asks && m.Content.Absent() {
+		isQuestion := i == len(body.Messages)-1 && role == infer.User
+		if isQuestion && m.Content.Absent() {
 			return httpio.Required(field + ".content")
 		}
 		hasResults := slices.ContainsFunc(m.Content.List, func(b block) bool { return b.Type == "tool_result" })
-		t := newTurn(role, asks && len(body.Tools) == 0 && !hasResults)
+		t := newTurn(role, isQuestion && len(body.Tools) == 0 && !hasResults)
 		if err := t.add(field+".content", m.Content.TextOr); err != nil {
 			return err
 		}
 		req.Messages = append(req.Messages, t.results...)
-		if rest := t.whole(); len(t.results) == 0 || rest.Content != "" || len(rest.Images) > 0 {
+		rest := t.whole()
+		if len(t.results) == 0 || rest.Content != "" || len(rest.Images) > 0 {
 			req.Messages = append(req.Messages, rest)
 		}
 	}
@@ -155,7 +156,8 @@ func (body *request) addTools(req *infer.Request) error {
 		if choice.Name == "" {
 			return httpio.Required("tool_choice.name")
 		}
-		req.ToolChoice.Mode, req.ToolChoice.Name = infer.ToolsRequired, choice.Name
+		req.ToolChoice.Mode = infer.ToolsRequired
+		req.ToolChoice.Name = choice.Name
 	default:
 		return infer.Invalidf("tool_choice.type", "tool_choice.type must be auto, any, tool or none")
 	}

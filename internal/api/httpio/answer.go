@@ -52,7 +52,7 @@ func (a *Answer) WholeToolCalls(finish infer.Finish) ([]infer.ToolCall, error) {
 	var whole []infer.ToolCall
 	for i, call := range a.ToolCalls() {
 		valid := json.Valid([]byte(call.Arguments))
-		if CutShort(finish) && i == len(a.calls)-1 && (!valid || a.calls[i].arguments.Len() == 0) {
+		if Incomplete(finish) && i == len(a.calls)-1 && (!valid || a.calls[i].arguments.Len() == 0) {
 			break
 		}
 		if !valid {
@@ -63,8 +63,8 @@ func (a *Answer) WholeToolCalls(finish infer.Finish) ([]infer.ToolCall, error) {
 	return whole, nil
 }
 
-// CutShort reports whether an answer was ended before the model had finished.
-func CutShort(finish infer.Finish) bool {
+// Incomplete reports whether an answer was ended before the model had finished.
+func Incomplete(finish infer.Finish) bool {
 	return finish == infer.FinishLength || finish == infer.FinishFiltered
 }
 

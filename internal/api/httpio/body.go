@@ -6,11 +6,8 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"strings"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/evenpace/evenpace/internal/infer"
@@ -29,32 +26,32 @@ const (
 	copies = 6
 )
 
-// Pace returns the request with a deadline on its body that moves on while
+// WithBodyDeadline returns the request with a deadline on its body that moves on while
 // data keeps coming: a model may take an hour to upload, but a trickle holds no
 // connection open.
-func Pace(w http.ResponseWriter, r *http.Request) *http.Request {
+func WithBodyDeadline(w http.ResponseWriter, r *http.Request) *http.Request {
 	if r.ContentLength == 0 {
 		return r
 	}
-	body := &pacedBody{ReadCloser: r.Body, control: http.NewResponseController(w)}
+	body := &deadlineBody{ReadCloser: r.Body, control: http.NewResponseController(w)}
 	body.extend()
-	paced := *r // the server goes on using its own
-	paced.Body = body
-	return &paced
+	limited := *r // a copy, since net/http goes on using r
+	limited.Body = body
+	return &limited
 }
 
-type pacedBody struct {
+type deadlineBody struct {
 	io.ReadCloser
 	control *http.ResponseController
 	due     int // bytes still to come before the deadline moves
 }
 
-func (b *pacedBody) extend() {
+func (b *deadlineBody) extend() {
 	b.due = bodyStep
 	_ = b.control.SetReadDeadline(time.Now().Add(BodyTimeout)) // not every writer has deadlines
 }
 
-func (b *pacedBody) Read(p []byte) (int, error) {
+func (b *deadlineBody) Read(p []byte) (int, error) {
 	if b.due <= 0 {
 		b.extend()
 	}
@@ -74,7 +71,7 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 
 // Read decodes the request's JSON into target, whatever its Content-Type says.
 func (x *Exchange) Read(target any) error {
-	memory := x.Context().Value(shareKey{}).(*share)
+	memory := x.Context().Value(reservationKey{}).(*reservation)
 	data, err := x.receive(memory)
 	if err != nil {
 		return err
@@ -87,19 +84,19 @@ func (x *Exchange) Read(target any) error {
 	if len(data) == 0 {
 		return infer.Invalidf("", "missing request body")
 	}
-	shape, err := scan(data)
+	stats, err := scan(data)
 	if err != nil {
 		return err
 	}
-	if err := memory.resize(copies*size + shape.overhead()); err != nil {
+	if err := memory.resize(copies*size + stats.overhead()); err != nil {
 		return err
 	}
-	x.fields = shape.fields
+	x.fields = stats.fields
 	return Decode("", data, target)
 }
 
 // receive reads the body as it was sent.
-func (x *Exchange) receive(memory *share) ([]byte, error) {
+func (x *Exchange) receive(memory *reservation) ([]byte, error) {
 	if x.ContentLength > MaxBody {
 		return nil, tooLarge()
 	}
@@ -124,14 +121,15 @@ func tooLarge() error {
 	return Refuse(http.StatusRequestEntityTooLarge, "the request body is over the limit of %d MiB", MaxBody>>20)
 }
 
-// meter reports how much has been read, and stops at an error in return.
-type meter struct {
+// countingReader tells charge how much has been read so far, and stops if charge
+// refuses or the size passes MaxBody.
+type countingReader struct {
 	io.Reader
 	size   int64
 	charge func(size int64) error
 }
 
-func (m *meter) Read(p []byte) (int, error) {
+func (m *countingReader) Read(p []byte) (int, error) {
 	n, err := m.Reader.Read(p)
 	m.size += int64(n)
 	if m.size > MaxBody {
@@ -144,7 +142,7 @@ func (m *meter) Read(p []byte) (int, error) {
 }
 
 func readAll(r io.Reader, charge func(size int64) error) ([]byte, error) {
-	data, err := io.ReadAll(&meter{Reader: r, charge: charge})
+	data, err := io.ReadAll(&countingReader{Reader: r, charge: charge})
 	if _, known := errors.AsType[*Failure](err); known {
 		return nil, err
 	}
@@ -155,48 +153,4 @@ func readAll(r io.Reader, charge func(size int64) error) ([]byte, error) {
 		return nil, infer.Invalidf("", "cannot read the request body: %v", err)
 	}
 	return data, nil
-}
-
-func decompress(memory *share, data []byte, encoding string) ([]byte, error) {
-	var plain io.ReadCloser
-	var err error
-	working := int64(len(data)) // what decompressing takes besides its output
-	switch strings.ToLower(encoding) {
-	case "", "identity":
-		return data, nil
-	case "gzip", "x-gzip":
-		plain, err = gzip.NewReader(bytes.NewReader(data))
-	case "deflate":
-		plain, err = zlib.NewReader(bytes.NewReader(data))
-	case "zstd":
-		window := zstdWindow(data)
-		working += int64(window)
-		var decoder *zstd.Decoder
-		decoder, err = zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(window))
-		if err == nil {
-			plain = decoder.IOReadCloser()
-		}
-	default:
-		return nil, Refuse(http.StatusUnsupportedMediaType, "Content-Encoding %q is not supported: use gzip, deflate, zstd or none", encoding)
-	}
-	if err != nil {
-		return nil, infer.Invalidf("", "the request body is not valid %s: %v", encoding, err)
-	}
-	defer plain.Close()
-	if err := memory.resize(working); err != nil {
-		return nil, err
-	}
-	// The output is held twice while its pieces are joined.
-	return readAll(plain, func(size int64) error { return memory.resize(max(working+2*size, copies*size)) })
-}
-
-// zstdWindow is the memory that a decoder may set aside before it gives a byte.
-func zstdWindow(data []byte) uint64 {
-	const usual = 8 << 20 // the most that the format asks every decoder to support
-	var header zstd.Header
-	_ = header.Decode(data) // the decoder reports a bad one
-	if header.SingleSegment {
-		header.WindowSize = header.FrameContentSize
-	}
-	return min(max(header.WindowSize, usual), MaxBody)
 }

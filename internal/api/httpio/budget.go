@@ -14,7 +14,7 @@ const (
 	// MaxInFlight is the memory that all requests' bodies may take together. The
 	// process may take twice this, since garbage is collected late.
 	MaxInFlight = 448 << 20
-	// headroom is kept from large requests for smaller ones.
+	// headroom is the part of MaxInFlight that large requests leave for small ones.
 	headroom = 48 << 20
 	// SlowUpload is how long a body may be arriving before it has to make way.
 	SlowUpload = 10 * time.Second
@@ -26,7 +26,7 @@ const (
 type Budget struct {
 	mu      sync.Mutex
 	used    int64
-	uploads map[*share]upload
+	uploads map[*reservation]upload
 }
 
 // upload is a body that is still arriving.
@@ -35,21 +35,21 @@ type upload struct {
 	interrupt func()
 }
 
-// share is what one request holds of a Budget.
-type share struct {
+// reservation is what one request holds of a Budget.
+type reservation struct {
 	budget  *Budget
 	held    int64
 	evicted bool
 }
 
-type shareKey struct{}
+type reservationKey struct{}
 
-// Limit gives each request a share of the budget until it has been answered.
+// Limit gives each request a reservation in the budget until it has been answered.
 func (b *Budget) Limit(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s := &share{budget: b}
+		s := &reservation{budget: b}
 		defer s.release()
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), shareKey{}, s)))
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), reservationKey{}, s)))
 	})
 }
 
@@ -58,10 +58,10 @@ var errOverBudget = &Failure{Status: http.StatusServiceUnavailable, Cause: &infe
 	Message: "the server holds too many large requests to take this one; send it again when others have been answered",
 }}
 
-// admitsLocked reports whether the share may grow to size. It has to leave as
+// admitsLocked reports whether the reservation may grow to size. It has to leave as
 // much free as it takes, up to headroom, so a smaller request always fits where
 // a large one was the last to.
-func (s *share) admitsLocked(size int64) bool {
+func (s *reservation) admitsLocked(size int64) bool {
 	b := s.budget
 	if s.evicted {
 		return false
@@ -80,7 +80,7 @@ func (s *share) admitsLocked(size int64) bool {
 }
 
 // check fails if size would not fit now. It takes nothing.
-func (s *share) check(size int64) error {
+func (s *reservation) check(size int64) error {
 	s.budget.mu.Lock()
 	defer s.budget.mu.Unlock()
 	if !s.admitsLocked(size) {
@@ -89,9 +89,9 @@ func (s *share) check(size int64) error {
 	return nil
 }
 
-// resize makes the share hold size. If there is no room it gives up what it
+// resize makes the reservation hold size. If there is no room it gives up what it
 // held in the same step, so that of many that compete, the last one fits.
-func (s *share) resize(size int64) error {
+func (s *reservation) resize(size int64) error {
 	if size > MaxInFlight-headroom {
 		return Refuse(http.StatusRequestEntityTooLarge, "the request body holds too many values for its size: send it in parts")
 	}
@@ -105,12 +105,12 @@ func (s *share) resize(size int64) error {
 	return nil
 }
 
-func (s *share) holdLocked(size int64) {
+func (s *reservation) holdLocked(size int64) {
 	s.budget.used += size - s.held
 	s.held = size
 }
 
-func (s *share) release() {
+func (s *reservation) release() {
 	s.budget.mu.Lock()
 	defer s.budget.mu.Unlock()
 	s.holdLocked(0)
@@ -118,13 +118,14 @@ func (s *share) release() {
 
 var errEvicted = errors.New("the upload had to make way")
 
-// uploading runs read, which interrupt must cut short. If it had to, the error
-// is errEvicted.
-func (s *share) uploading(interrupt func(), read func() ([]byte, error)) ([]byte, error) {
+// uploading runs read as an upload that other requests may evict when memory is
+// short. Evicting calls interrupt, which must make read return, and the error
+// is then errEvicted.
+func (s *reservation) uploading(interrupt func(), read func() ([]byte, error)) ([]byte, error) {
 	b := s.budget
 	b.mu.Lock()
 	if b.uploads == nil {
-		b.uploads = map[*share]upload{}
+		b.uploads = map[*reservation]upload{}
 	}
 	b.uploads[s] = upload{time.Now(), interrupt}
 	b.mu.Unlock()

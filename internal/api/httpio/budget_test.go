@@ -4,9 +4,9 @@ import "testing"
 
 func TestOneOfManyThatGrowTogetherFits(t *testing.T) {
 	var budget Budget
-	growing := map[*share]bool{}
+	growing := map[*reservation]bool{}
 	for range 40 {
-		growing[&share{budget: &budget}] = true
+		growing[&reservation{budget: &budget}] = true
 	}
 	for size := int64(0); size <= copies*MaxBody; size += 1 << 20 {
 		for s := range growing {

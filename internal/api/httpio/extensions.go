@@ -36,7 +36,7 @@ var (
 	zero, one = []string{"0"}, []string{"1"}
 	off, on   = []string{"false"}, []string{"true"}
 
-	unmetExtensions = Unmet{
+	unsupportedExtensions = Unsupported{
 		// Constraints
 		"guided_regex": nil, "regex": nil, "structural_tag": nil, "guided_whitespace_pattern": nil, "grammar_lazy": off,
 		"allowed_token_ids": nil, "bad_words": nil, "stop_token_ids": nil, "min_tokens": zero, "ignore_eos": off,
@@ -52,10 +52,10 @@ var (
 // Extend applies the fields to a request that has its dialect's own format,
 // thinking and prompt. What cannot be enforced is refused.
 func (e *Extensions) Extend(x *Exchange, req *infer.Request) error {
-	return cmp.Or(unmetExtensions.Check(x), e.constrain(req), e.steerTemplate(req))
+	return cmp.Or(unsupportedExtensions.Check(x), e.constrain(req), e.setTemplateArguments(req))
 }
 
-func (e *Extensions) steerTemplate(req *infer.Request) error {
+func (e *Extensions) setTemplateArguments(req *infer.Request) error {
 	const field, thinking = "chat_template_kwargs", "enable_thinking"
 	if raw := e.TemplateArguments[thinking]; !Absent(raw) {
 		var enabled bool

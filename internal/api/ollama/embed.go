@@ -89,15 +89,16 @@ func (s *Routes) embeddings(x *httpio.Exchange) error {
 }
 
 // embedOrLoad embeds the inputs, which came in inputField. Without any, it only
-// moves the model.
+// loads or unloads the model.
 func (s *Routes) embedOrLoad(x *httpio.Exchange, fields embedFields, inputField string, req *infer.EmbedRequest) (result infer.Embeddings, err error) {
 	if req.Call, err = fields.call(x); err != nil {
 		return result, err
 	}
 	if len(req.Inputs) == 0 {
-		if err = x.Misplaced(inputField); err == nil {
-			_, err = s.move(x, req.Call)
+		if err := x.CheckMisnamed(inputField); err != nil {
+			return result, err
 		}
+		_, err = s.loadOrUnload(x, req.Call)
 		return result, err
 	}
 	if req.ContextLimit, err = fields.contextLimit(); err != nil {

@@ -141,9 +141,9 @@ func (s *Routes) show(x *httpio.Exchange) error {
 	if shown.Metadata, err = s.Catalog.Metadata(m, body.Verbose); err != nil {
 		return err
 	}
-	for _, said := range m.Messages {
-		calls := slices.DeleteFunc(toolCalls(said.ToolCalls), func(c toolCall) bool { return !json.Valid(c.Function.Arguments) })
-		shown.Messages = append(shown.Messages, message{Role: string(said.Role), Content: said.Content, ToolCalls: calls})
+	for _, reply := range m.Messages {
+		calls := slices.DeleteFunc(toolCalls(reply.ToolCalls), func(c toolCall) bool { return !json.Valid(c.Function.Arguments) })
+		shown.Messages = append(shown.Messages, message{Role: string(reply.Role), Content: reply.Content, ToolCalls: calls})
 	}
 	return x.JSON(shown)
 }

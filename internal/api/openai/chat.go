@@ -1,8 +1,6 @@
 package openai
 
 import (
-	"time"
-
 	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
@@ -17,54 +15,6 @@ type toolCall struct {
 type functionCall struct {
 	Name      string `json:"name,omitempty"`
 	Arguments string `json:"arguments"`
-}
-
-// envelope is a completion of either kind, or a chunk of one.
-type envelope struct {
-	ID          string `json:"id"`
-	Object      string `json:"object"`
-	Created     int64  `json:"created"`
-	Model       string `json:"model"`
-	Fingerprint string `json:"system_fingerprint"`
-	Choices     []any  `json:"choices"`
-	Usage       *usage `json:"usage,omitempty"`
-}
-
-type usage struct {
-	PromptTokens     int `json:"prompt_tokens"`
-	CompletionTokens int `json:"completion_tokens"`
-	TotalTokens      int `json:"total_tokens"`
-	PromptDetails    struct {
-		CachedTokens int `json:"cached_tokens"`
-	} `json:"prompt_tokens_details"`
-}
-
-func newEnvelope(id, object, model string) envelope {
-	return envelope{ID: id, Object: object, Created: time.Now().Unix(), Model: model, Fingerprint: "fp_evenpace", Choices: []any{}}
-}
-
-func (e envelope) with(choice any) envelope {
-	e.Choices = []any{choice}
-	return e
-}
-
-func (e envelope) costing(cost infer.Usage) envelope {
-	e.Usage = &usage{PromptTokens: cost.PromptTokens, CompletionTokens: cost.AnswerTokens, TotalTokens: cost.PromptTokens + cost.AnswerTokens}
-	e.Usage.PromptDetails.CachedTokens = cost.CachedTokens
-	return e
-}
-
-// end closes a complete stream with its last choice.
-func (e envelope) end(x *httpio.Exchange, choice any, cost infer.Usage, includeUsage bool) error {
-	if err := x.Event("", e.with(choice)); err != nil {
-		return err
-	}
-	if includeUsage {
-		if err := x.Event("", e.costing(cost)); err != nil {
-			return err
-		}
-	}
-	return x.Done()
 }
 
 type chatChoice struct {
@@ -87,20 +37,20 @@ type reply struct {
 const finishFunctionCall infer.Finish = "function_call"
 
 // choice shapes a whole answer, or a piece of one, for the API that offered the tools.
-func (body *chatRequest) choice(said *reply, finish *infer.Finish) chatChoice {
+func (body *chatRequest) choice(answered *reply, finish *infer.Finish) chatChoice {
 	if body.offersFunctions() {
-		if len(said.ToolCalls) > 0 && said.ToolCalls[0].Index == 0 {
-			said.Function = &said.ToolCalls[0].Function
+		if len(answered.ToolCalls) > 0 && answered.ToolCalls[0].Index == 0 {
+			answered.Function = &answered.ToolCalls[0].Function
 		}
-		said.ToolCalls = nil
+		answered.ToolCalls = nil
 		if finish != nil && *finish == infer.FinishToolCalls {
 			finish = new(finishFunctionCall)
 		}
 	}
 	if body.Stream {
-		return chatChoice{Delta: said, Finish: finish}
+		return chatChoice{Delta: answered, Finish: finish}
 	}
-	return chatChoice{Message: said, Finish: finish}
+	return chatChoice{Message: answered, Finish: finish}
 }
 
 type chatLogprobs struct {
@@ -125,15 +75,15 @@ func (s *Routes) chat(x *httpio.Exchange) error {
 	if err != nil {
 		return err
 	}
-	said := &reply{Role: infer.Assistant, Content: answer.Text.String(), Reasoning: answer.Reasoning.String()}
+	answered := &reply{Role: infer.Assistant, Content: answer.Text.String(), Reasoning: answer.Reasoning.String()}
 	for i, call := range answer.ToolCalls() {
-		said.ToolCalls = append(said.ToolCalls, toolCall{Index: i, ID: call.ID, Type: "function", Function: functionCall{call.Name, call.Arguments}})
+		answered.ToolCalls = append(answered.ToolCalls, toolCall{Index: i, ID: call.ID, Type: "function", Function: functionCall{call.Name, call.Arguments}})
 	}
-	choice := body.choice(said, &result.Finish)
+	choice := body.choice(answered, &result.Finish)
 	if body.Logprobs {
 		choice.Logprobs = &chatLogprobs{httpio.Logprobs(answer.Logprobs)}
 	}
-	return x.JSON(head.with(choice).costing(result.Usage))
+	return x.JSON(head.with(choice).withUsage(result.Usage))
 }
 
 func (s *Routes) streamChat(x *httpio.Exchange, body *chatRequest, req *infer.Request) error {
@@ -147,7 +97,9 @@ func (s *Routes) streamChat(x *httpio.Exchange, body *chatRequest, req *infer.Re
 			call := toolCall{Index: piece.Index, Function: functionCall{Arguments: piece.Arguments}}
 			if !announced[piece.Index] {
 				announced[piece.Index] = true
-				call.ID, call.Type, call.Function.Name = httpio.CallID(piece.ID), "function", piece.Name
+				call.ID = httpio.CallID(piece.ID)
+				call.Type = "function"
+				call.Function.Name = piece.Name
 			}
 			delta.ToolCalls = append(delta.ToolCalls, call)
 		}

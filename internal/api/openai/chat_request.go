@@ -38,7 +38,7 @@ type chatRequest struct {
 	OpenTurn       *bool `json:"add_generation_prompt"`
 }
 
-var unmetInChat = httpio.Unmet{"audio": nil, "modalities": {`["text"]`}, "web_search_options": nil, "echo": {"false"}}
+var unsupportedInChat = httpio.Unsupported{"audio": nil, "modalities": {`["text"]`}, "web_search_options": nil, "echo": {"false"}}
 
 type function struct {
 	Name        string          `json:"name"`
@@ -94,9 +94,10 @@ func (body *chatRequest) parse(x *httpio.Exchange) (*infer.Request, error) {
 	}
 	req.Think.Enabled = cmp.Or(body.thinks(), req.Think.Enabled)
 	if body.Logprobs {
-		req.Logprobs, req.TopLogprobs = true, body.TopLogprobs
+		req.Logprobs = true
+		req.TopLogprobs = body.TopLogprobs
 	}
-	return req, cmp.Or(httpio.Range("top_logprobs", &body.TopLogprobs, 0, 20), unmetInChat.Check(x), body.checkEnd(req), body.Extend(x, req))
+	return req, cmp.Or(httpio.Range("top_logprobs", &body.TopLogprobs, 0, 20), unsupportedInChat.Check(x), body.checkEnd(req), body.Extend(x, req))
 }
 
 // thinks reads the switches for thinking that other servers have.
@@ -110,7 +111,8 @@ func (body *chatRequest) thinks() *bool {
 	return cmp.Or(body.EnableThinking, body.Reasoning.Enabled)
 }
 
-// checkEnd refuses a wish for the prompt's end other than what will happen.
+// checkEnd refuses continue_final_message and add_generation_prompt where they
+// ask for another end of the prompt than the last message's role gives.
 func (body *chatRequest) checkEnd(req *infer.Request) error {
 	const rule = "a final assistant message is always continued, and any other is answered"
 	last := req.Messages[len(req.Messages)-1]
@@ -162,17 +164,18 @@ func (body *chatRequest) addMessages(req *infer.Request) error {
 		if err != nil {
 			return err
 		}
-		asks := i == len(body.Messages)-1 && role == infer.User
-		if asks && in.Content.Absent() {
+		isQuestion := i == len(body.Messages)-1 && role == infer.User
+		if isQuestion && in.Content.Absent() {
 			return httpio.Required(field + ".content")
 		}
-		m, err := parseContent(field+".content", role, in.Content, asks && len(req.Tools) == 0)
+		m, err := parseContent(field+".content", role, in.Content, isQuestion && len(req.Tools) == 0)
 		if err != nil {
 			return err
 		}
 		m.Content += in.Refusal
 		m.Reasoning = cmp.Or(in.Reasoning, in.ReasoningContent)
-		m.ToolCallID, m.ToolName = in.ToolCallID, in.Name
+		m.ToolCallID = in.ToolCallID
+		m.ToolName = in.Name
 		for _, c := range in.ToolCalls {
 			if c.Custom != nil {
 				c.Function = pastCall{Name: c.Custom.Name, Arguments: customCall(c.Custom.Input)}

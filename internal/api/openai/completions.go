@@ -69,7 +69,8 @@ func (body *completionRequest) parse(x *httpio.Exchange) (*infer.Request, error)
 	req.Completion = &prompts[0]
 	req.Completion.Suffix = body.Suffix
 	if body.Logprobs != nil {
-		req.Logprobs, req.TopLogprobs = true, *body.Logprobs
+		req.Logprobs = true
+		req.TopLogprobs = *body.Logprobs
 	}
 	if req.Format, err = body.ResponseFormat.parse(); err != nil {
 		return nil, err
@@ -91,8 +92,8 @@ type textLogprobs struct {
 	Offsets  []int                `json:"text_offset"`
 }
 
-// columns lays tokens out in this route's way, and moves offset past them.
-func columns(tokens []infer.Logprob, offset *int) *textLogprobs {
+// logprobColumns lays tokens out in this route's way, and moves offset past them.
+func logprobColumns(tokens []infer.Logprob, offset *int) *textLogprobs {
 	if len(tokens) == 0 {
 		return nil
 	}
@@ -102,8 +103,10 @@ func columns(tokens []infer.Logprob, offset *int) *textLogprobs {
 		for _, other := range token.Top {
 			top[other.Token] = other.Logprob
 		}
-		out.Tokens, out.Logprobs = append(out.Tokens, token.Token), append(out.Logprobs, token.Logprob)
-		out.Top, out.Offsets = append(out.Top, top), append(out.Offsets, *offset)
+		out.Tokens = append(out.Tokens, token.Token)
+		out.Logprobs = append(out.Logprobs, token.Logprob)
+		out.Top = append(out.Top, top)
+		out.Offsets = append(out.Offsets, *offset)
 		*offset += utf8.RuneCountInString(token.Token)
 	}
 	return &out
@@ -119,13 +122,15 @@ func (s *Routes) completions(x *httpio.Exchange) error {
 		return err
 	}
 	head := newEnvelope("cmpl-"+x.ID, "text_completion", body.Model)
-	offset, echo := utf8.RuneCountInString(req.Completion.Text), ""
+	offset := utf8.RuneCountInString(req.Completion.Text)
+	echo := ""
 	if body.Echo {
 		echo = req.Completion.Text
 	}
 	choice := func(text string, logprobs []infer.Logprob, finish *infer.Finish) textChoice {
-		text, echo = echo+text, ""
-		return textChoice{Text: text, Logprobs: columns(logprobs, &offset), Finish: finish}
+		text = echo + text
+		echo = ""
+		return textChoice{Text: text, Logprobs: logprobColumns(logprobs, &offset), Finish: finish}
 	}
 	var answer httpio.Answer
 	emit := answer.Add
@@ -140,5 +145,5 @@ func (s *Routes) completions(x *httpio.Exchange) error {
 	if body.Stream {
 		return head.end(x, last, result.Usage, body.StreamOptions.IncludeUsage)
 	}
-	return x.JSON(head.with(last).costing(result.Usage))
+	return x.JSON(head.with(last).withUsage(result.Usage))
 }

@@ -78,7 +78,8 @@ func (p part) addTo(content *httpio.Content, field string) error {
 	case "image_url", "input_image":
 		return content.AddImage(field+".image_url", a.imageSource())
 	case "file", "input_file":
-		if f := cmp.Or(a.File, &a.file); content.AddFile(f.Name, f.Data) {
+		f := cmp.Or(a.File, &a.file)
+		if content.AddFile(f.Name, f.Data) {
 			return nil
 		}
 	}
@@ -96,15 +97,17 @@ func parseContent(field string, role infer.Role, list parts, strict bool) (infer
 	return content.Message(), nil
 }
 
-// lenient joins parts that are never refused.
-func lenient(role infer.Role, list parts) infer.Message {
+// parseLeniently joins parts into a message, with a note in place of each part
+// that a model cannot read.
+func parseLeniently(role infer.Role, list parts) infer.Message {
 	m, _ := parseContent("", infer.ToolRole, list, false)
 	m.Role = role
 	return m
 }
 
 func parseRole(field, role string) (infer.Role, error) {
-	switch role = strings.ToLower(role); role {
+	role = strings.ToLower(role)
+	switch role {
 	case "developer":
 		return infer.System, nil
 	case "function":

@@ -16,8 +16,8 @@ type inputUsage struct {
 	TotalTokens  int `json:"total_tokens"`
 }
 
-// unmetInVectors are other servers' additions to embedding and reranking.
-var unmetInVectors = httpio.Unmet{
+// unsupportedInEmbeddings are other servers' additions to embedding and reranking.
+var unsupportedInEmbeddings = httpio.Unsupported{
 	"truncate_prompt_tokens": nil, "max_tokens_per_doc": {"0"}, "instruction": nil,
 	"add_special_tokens": {"true"}, "normalize": {"true"}, "embd_normalize": {"2"},
 }
@@ -55,7 +55,7 @@ func (s *Routes) embeddings(x *httpio.Exchange) (err error) {
 	case body.Dimensions < 0:
 		return infer.Invalidf("dimensions", "dimensions must not be negative")
 	}
-	if err := unmetInVectors.Check(x); err != nil {
+	if err := unsupportedInEmbeddings.Check(x); err != nil {
 		return err
 	}
 	result, err := s.Service.Embed(x.Context(), req)

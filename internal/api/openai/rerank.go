@@ -44,7 +44,7 @@ func (s *Routes) rerank(x *httpio.Exchange) error {
 	case body.TopN < 0:
 		return infer.Invalidf("top_n", "top_n must not be negative")
 	}
-	if err := unmetInVectors.Check(x); err != nil {
+	if err := unsupportedInEmbeddings.Check(x); err != nil {
 		return err
 	}
 	var texts []string

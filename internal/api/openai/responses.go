@@ -2,10 +2,8 @@ package openai
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
-	"strings"
 	"time"
 
 	"github.com/evenpace/evenpace/internal/api/httpio"
@@ -15,33 +13,13 @@ import (
 // object is a JSON object. Responses has dozens of small ones, each used once.
 type object = map[string]any
 
-// The types of output item.
-const (
-	messageItem    = "message"
-	reasoningItem  = "reasoning"
-	functionItem   = "function_call"
-	customItem     = "custom_tool_call"
-	searchItem     = "tool_search_call"
-	compactionItem = "compaction"
-)
-
-// outputItem is one item of a response, as it grows.
-type outputItem struct {
-	kind, id, status string
-	index            int
-	text             strings.Builder // or a call's arguments
-	logprobs         []infer.Logprob
-	callID           string
-	tool             offeredTool
-}
-
 // responder builds a response, and in a stream announces each step.
 type responder struct {
 	x        *httpio.Exchange
 	body     *responsesRequest
 	created  int64
 	items    []*outputItem
-	speaking *outputItem         // the message or reasoning that is open
+	openText *outputItem         // the message or reasoning that is open
 	calls    map[int]*outputItem // by the engine's index
 	sequence int
 	err      error // the first failed write; later ones are skipped
@@ -90,38 +68,38 @@ func (r *responder) begin() {
 func (r *responder) add(event infer.Event) error {
 	r.begin()
 	if event.Reasoning != "" {
-		item := r.speak(reasoningItem)
+		item := r.textItem(reasoningItem)
 		item.text.WriteString(event.Reasoning)
-		r.send("reasoning_summary_text.delta", item.place(), object{"delta": event.Reasoning})
+		r.send("reasoning_summary_text.delta", item.location(), object{"delta": event.Reasoning})
 	}
 	if event.Text != "" {
-		item := r.speak(messageItem)
+		item := r.textItem(messageItem)
 		item.text.WriteString(event.Text)
 		item.logprobs = append(item.logprobs, event.Logprobs...)
-		r.send("output_text.delta", item.place(), object{"delta": event.Text, "logprobs": httpio.Logprobs(event.Logprobs)})
+		r.send("output_text.delta", item.location(), object{"delta": event.Text, "logprobs": httpio.Logprobs(event.Logprobs)})
 	}
 	for _, piece := range event.ToolCalls {
 		item := r.call(piece)
 		item.text.WriteString(piece.Arguments)
 		if item.kind == functionItem && piece.Arguments != "" {
-			r.send("function_call_arguments.delta", item.place(), object{"delta": piece.Arguments})
+			r.send("function_call_arguments.delta", item.location(), object{"delta": piece.Arguments})
 		}
 	}
 	return r.err
 }
 
-// speak returns the open item of that kind, starting one if need be.
-func (r *responder) speak(kind string) *outputItem {
-	if r.speaking != nil && r.speaking.kind == kind {
-		return r.speaking
+// textItem returns the open message or reasoning item, as kind says, starting one if need be.
+func (r *responder) textItem(kind string) *outputItem {
+	if r.openText != nil && r.openText.kind == kind {
+		return r.openText
 	}
 	item := &outputItem{kind: kind}
 	r.open(item)
-	r.speaking = item
+	r.openText = item
 	if kind == reasoningItem {
-		r.send("reasoning_summary_part.added", item.place(), object{"part": item.part()})
+		r.send("reasoning_summary_part.added", item.location(), object{"part": item.part()})
 	} else {
-		r.send("content_part.added", item.place(), object{"part": item.part()})
+		r.send("content_part.added", item.location(), object{"part": item.part()})
 	}
 	return item
 }
@@ -143,11 +121,12 @@ var itemPrefixes = map[string]string{
 }
 
 func (r *responder) open(item *outputItem) {
-	if r.speaking != nil {
-		r.close(r.speaking, "completed")
-		r.speaking = nil
+	if r.openText != nil {
+		r.close(r.openText, "completed")
+		r.openText = nil
 	}
-	item.index, item.status = len(r.items), "in_progress"
+	item.index = len(r.items)
+	item.status = "in_progress"
 	item.id = fmt.Sprintf("%s_%s_%d", itemPrefixes[item.kind], r.x.ID, item.index)
 	r.items = append(r.items, item)
 	r.send("output_item.added", object{"output_index": item.index, "item": item.object()})
@@ -158,16 +137,16 @@ func (r *responder) close(item *outputItem, status string) {
 	whole := item.object()
 	switch item.kind {
 	case reasoningItem:
-		r.send("reasoning_summary_text.done", item.place(), object{"text": item.text.String()})
-		r.send("reasoning_summary_part.done", item.place(), object{"part": item.part()})
+		r.send("reasoning_summary_text.done", item.location(), object{"text": item.text.String()})
+		r.send("reasoning_summary_part.done", item.location(), object{"part": item.part()})
 	case messageItem:
-		r.send("output_text.done", item.place(), object{"text": item.text.String(), "logprobs": httpio.Logprobs(item.logprobs)})
-		r.send("content_part.done", item.place(), object{"part": item.part()})
+		r.send("output_text.done", item.location(), object{"text": item.text.String(), "logprobs": httpio.Logprobs(item.logprobs)})
+		r.send("content_part.done", item.location(), object{"part": item.part()})
 	case functionItem:
-		r.send("function_call_arguments.done", item.place(), object{"name": item.tool.name, "arguments": whole["arguments"]})
+		r.send("function_call_arguments.done", item.location(), object{"name": item.tool.name, "arguments": whole["arguments"]})
 	case customItem:
-		r.send("custom_tool_call_input.delta", item.place(), object{"delta": whole["input"]})
-		r.send("custom_tool_call_input.done", item.place(), object{"input": whole["input"]})
+		r.send("custom_tool_call_input.delta", item.location(), object{"delta": whole["input"]})
+		r.send("custom_tool_call_input.done", item.location(), object{"input": whole["input"]})
 	}
 	r.send("output_item.done", object{"output_index": item.index, "item": whole})
 }
@@ -177,10 +156,10 @@ var incompleteReasons = map[infer.Finish]string{infer.FinishLength: "max_output_
 func (r *responder) finish(result infer.Result) error {
 	r.begin()
 	if len(r.items) == 0 {
-		r.speak(messageItem)
+		r.textItem(messageItem)
 	}
 	status := "completed"
-	if httpio.CutShort(result.Finish) {
+	if httpio.Incomplete(result.Finish) {
 		status = "incomplete"
 	}
 	for i, item := range r.items {
@@ -231,63 +210,4 @@ func (r *responder) response(status string) object {
 		"presence_penalty": cmp.Or(b.PresencePenalty, new(0.0)), "frequency_penalty": cmp.Or(b.FrequencyPenalty, new(0.0)), "service_tier": "default",
 		"metadata": orElse(b.Metadata, "{}"), "store": false, "background": false, "previous_response_id": nil,
 	}
-}
-
-// place is the fields that tie an event to its item.
-func (item *outputItem) place() object {
-	place := object{"item_id": item.id, "output_index": item.index}
-	switch item.kind {
-	case messageItem:
-		place["content_index"] = 0
-	case reasoningItem:
-		place["summary_index"] = 0
-	}
-	return place
-}
-
-// part is the one part of a message or of reasoning.
-func (item *outputItem) part() object {
-	if item.kind == reasoningItem {
-		return object{"type": "summary_text", "text": item.text.String()}
-	}
-	return object{"type": "output_text", "text": item.text.String(), "annotations": []any{}, "logprobs": httpio.Logprobs(item.logprobs)}
-}
-
-func (item *outputItem) object() object {
-	out := object{"id": item.id, "type": item.kind, "status": item.status}
-	text, parts := item.text.String(), []object{}
-	if text != "" || item.status != "in_progress" {
-		parts = append(parts, item.part())
-	}
-	switch item.kind {
-	case messageItem:
-		out["role"], out["content"] = infer.Assistant, parts
-		return out
-	case reasoningItem:
-		out["summary"] = parts
-		return out
-	case functionItem:
-		if text == "" && item.status == "completed" {
-			text = "{}"
-		}
-		out["arguments"] = text
-	case compactionItem:
-		out["encrypted_content"] = text
-		return out
-	case searchItem:
-		if !json.Valid([]byte(text)) { // not whole yet
-			text = "{}"
-		}
-		out["call_id"], out["execution"], out["arguments"] = item.callID, "client", json.RawMessage(text)
-		return out
-	case customItem:
-		var arguments customArguments
-		_ = json.Unmarshal([]byte(text), &arguments) // a call that is not whole has no input
-		out["input"] = arguments.Input
-	}
-	out["call_id"], out["name"] = item.callID, item.tool.name
-	if item.tool.namespace != "" {
-		out["namespace"] = item.tool.namespace
-	}
-	return out
 }

@@ -85,9 +85,9 @@ func (body *responsesRequest) addItem(req *infer.Request, field string, raw inpu
 	err := httpio.Decode(field, raw, &item)
 	switch {
 	case item.Type == "" || item.Type == "message":
-		return cmp.Or(err, item.addSaid(req, field, strict))
+		return cmp.Or(err, item.addAsMessage(req, field, strict))
 	case item.Type == "item_reference":
-		return stateful(field + ".type item_reference")
+		return errStateful(field + ".type item_reference")
 	case err != nil:
 		addUnknown(req, item.Type, raw)
 		return nil
@@ -98,7 +98,7 @@ func (body *responsesRequest) addItem(req *infer.Request, field string, raw inpu
 	case "agent_message":
 		heading := textPart(fmt.Sprintf("Message from agent %s to %s:", item.Author, item.Recipient))
 		item.Content.TextOr = httpio.TextOr[part]{List: slices.Insert(item.Content.Items(textPart), 0, heading)}
-		addMessage(req, lenient(infer.User, item.Content))
+		addMessage(req, parseLeniently(infer.User, item.Content))
 	case "additional_tools":
 		return body.offer(req, field+".tools", "", item.Tools)
 	case "tool_search_output":
@@ -120,7 +120,7 @@ func (body *responsesRequest) addItem(req *infer.Request, field string, raw inpu
 	return nil
 }
 
-func (item *itemFields) addSaid(req *infer.Request, field string, strict bool) error {
+func (item *itemFields) addAsMessage(req *infer.Request, field string, strict bool) error {
 	role, err := parseRole(field+".role", item.Role)
 	if err != nil {
 		return err
@@ -132,7 +132,7 @@ func (item *itemFields) addSaid(req *infer.Request, field string, strict bool) e
 
 func (item *itemFields) addReasoning(req *infer.Request) {
 	// Ollama puts plain text in encrypted_content.
-	thought := cmp.Or(lenient("", item.Content).Content, lenient("", item.Summary).Content, httpio.Readable(item.Encrypted))
+	thought := cmp.Or(parseLeniently("", item.Content).Content, parseLeniently("", item.Summary).Content, httpio.Readable(item.Encrypted))
 	if thought != "" && thought != httpio.Unreadable {
 		addMessage(req, infer.Message{Role: infer.Assistant, Reasoning: thought})
 	}
@@ -144,8 +144,9 @@ func (item *itemFields) addToolUse(req *infer.Request, raw inputItem) {
 	name := qualify(item.Namespace, item.Name)
 	switch {
 	case strings.HasSuffix(item.Type, "_call_output"):
-		m := lenient(infer.ToolRole, item.Output)
-		m.ToolCallID, m.ToolName = item.CallID, name
+		m := parseLeniently(infer.ToolRole, item.Output)
+		m.ToolCallID = item.CallID
+		m.ToolName = name
 		addMessage(req, m)
 	case isCall && (item.CallID != "" || item.Type == functionItem):
 		arguments := orElse(item.Arguments, string(orElse(item.Action, string(item.Operation))))

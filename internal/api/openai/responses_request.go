@@ -38,7 +38,7 @@ type responsesRequest struct {
 	offered  map[string]offeredTool // by the name that the model sees
 }
 
-func stateful(field string) error {
+func errStateful(field string) error {
 	return infer.Invalidf(field, "%s is not supported: evenpace stores no responses, so send the whole conversation in input", field)
 }
 
@@ -48,11 +48,11 @@ func (body *responsesRequest) parse(x *httpio.Exchange) (*infer.Request, error) 
 	case err != nil:
 		return nil, err
 	case body.Previous != "":
-		return nil, stateful("previous_response_id")
+		return nil, errStateful("previous_response_id")
 	case !httpio.Absent(body.Conversation):
-		return nil, stateful("conversation")
+		return nil, errStateful("conversation")
 	case body.Background:
-		return nil, stateful("background")
+		return nil, errStateful("background")
 	case body.Input.Text == nil && len(body.Input.List) == 0:
 		return nil, x.Missing("input")
 	case !httpio.Absent(body.Prompt):
@@ -87,10 +87,12 @@ func (body *responsesRequest) parse(x *httpio.Exchange) (*infer.Request, error) 
 		req.Think.Enabled = &enabled
 	}
 	req.DropTurns = body.Truncation == "auto"
-	req.Logprobs, req.TopLogprobs = body.TopLogprobs > 0 || slices.Contains(body.Include, "message.output_text.logprobs"), body.TopLogprobs
+	req.Logprobs = body.TopLogprobs > 0 || slices.Contains(body.Include, "message.output_text.logprobs")
+	req.TopLogprobs = body.TopLogprobs
 	err = cmp.Or(httpio.Range("top_logprobs", &body.TopLogprobs, 0, 20), body.apply(req), body.Extend(x, req))
 	if body.compacts {
-		req.ToolChoice, req.Format = infer.ToolChoice{Mode: infer.ToolsNone}, nil
+		req.ToolChoice = infer.ToolChoice{Mode: infer.ToolsNone}
+		req.Format = nil
 	}
 	return req, err
 }

@@ -57,9 +57,11 @@ func (body *responsesRequest) offer(req *infer.Request, list, namespace string, 
 			}
 			continue
 		case t.Type == toolSearch && t.Execution == "client":
-			item, t.Name = searchItem, toolSearch
+			item = searchItem
+			t.Name = toolSearch
 		case t.Type == "custom":
-			item, t.Parameters = customItem, json.RawMessage(customSchema)
+			item = customItem
+			t.Parameters = json.RawMessage(customSchema)
 			if f := t.Format; f.Definition != "" {
 				t.Description += fmt.Sprintf("\n\nThe input must follow this %s grammar:\n%s", f.Syntax, f.Definition)
 			}

@@ -31,10 +31,7 @@ func (s *Routes) tokenize(x *httpio.Exchange) error {
 		special := cmp.Or(body.AddSpecial, body.AddSpecialTokens, new(body.Content == nil))
 		tokens, err = s.Service.Tokenize(x.Context(), call, *text, *special)
 	case body.Messages != nil:
-		var req *infer.Request
-		if req, err = body.parse(x); err == nil {
-			tokens, err = s.Service.PromptTokens(x.Context(), req)
-		}
+		tokens, err = s.chatTokens(x, &body.chatRequest)
 	default:
 		err = infer.Invalidf("content", "one of content, prompt and messages is required")
 	}
@@ -42,6 +39,14 @@ func (s *Routes) tokenize(x *httpio.Exchange) error {
 		return err
 	}
 	return x.JSON(map[string]any{"tokens": append([]int32{}, tokens...), "count": len(tokens)})
+}
+
+func (s *Routes) chatTokens(x *httpio.Exchange, body *chatRequest) ([]int32, error) {
+	req, err := body.parse(x)
+	if err != nil {
+		return nil, err
+	}
+	return s.Service.PromptTokens(x.Context(), req)
 }
 
 // detokenize answers under llama.cpp's name for the text and under vLLM's.

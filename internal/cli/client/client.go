@@ -79,7 +79,8 @@ var errUnreadable = errors.New("cannot read the reply")
 
 // send posts body, or gets if that is nil. The response's status is 200.
 func (c *Client) send(ctx context.Context, path string, body any) (*http.Response, error) {
-	method, encoded := http.MethodGet, &bytes.Buffer{}
+	method := http.MethodGet
+	encoded := &bytes.Buffer{}
 	if body != nil {
 		method = http.MethodPost
 		if err := json.NewEncoder(encoded).Encode(body); err != nil {
