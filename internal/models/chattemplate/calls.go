@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -74,15 +76,8 @@ func (f CallForm) Write(calls []infer.ToolCall) string {
 
 func pythonCall(call infer.ToolCall) string {
 	var arguments []string
-	decoder := json.NewDecoder(strings.NewReader(call.Arguments))
-	_, _ = decoder.Token() // the opening brace
-	for decoder.More() {
-		var value json.RawMessage
-		key, _ := decoder.Token()
-		if decoder.Decode(&value) != nil {
-			break
-		}
-		arguments = append(arguments, fmt.Sprintf("%s=%s", key, value))
+	for key, value := range gjson.Parse(call.Arguments).ForEach {
+		arguments = append(arguments, key.Str+"="+value.Raw)
 	}
 	return call.Name + "(" + strings.Join(arguments, ", ") + ")"
 }

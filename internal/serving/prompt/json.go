@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // member is one key of a JSON object.
@@ -14,19 +16,13 @@ type member struct {
 
 // members lists an object's keys in order. Anything else has none.
 func members(object json.RawMessage) []member {
-	decoder := json.NewDecoder(bytes.NewReader(object))
-	if open, _ := decoder.Token(); open != json.Delim('{') {
+	parsed := gjson.ParseBytes(object)
+	if !parsed.IsObject() || !json.Valid(object) {
 		return nil
 	}
 	var all []member
-	for decoder.More() {
-		key, _ := decoder.Token()
-		name, isName := key.(string)
-		m := member{name: name}
-		if !isName || decoder.Decode(&m.value) != nil {
-			return nil
-		}
-		all = append(all, m)
+	for key, value := range parsed.ForEach {
+		all = append(all, member{name: key.Str, value: json.RawMessage(value.Raw)})
 	}
 	return all
 }
