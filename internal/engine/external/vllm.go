@@ -1,15 +1,16 @@
 package external
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine"
@@ -76,12 +77,14 @@ func (e *Engine) tokensCounted(ctx context.Context) (int64, error) {
 		return 0, cmp.Or(ctx.Err(), fmt.Errorf("%w: %w", engine.ErrLost, err))
 	}
 	defer response.Body.Close()
+	// A page that is cut off or missing counts fewer tokens. That is no error,
+	// since the engine did answer.
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, _ := parser.TextToMetricFamilies(response.Body)
 	var total float64
-	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
-		line := lines.Text()
-		if strings.HasPrefix(line, "vllm:generation_tokens_total") || strings.HasPrefix(line, "vllm:prompt_tokens_total") {
-			value, _ := strconv.ParseFloat(line[strings.LastIndexByte(line, ' ')+1:], 64)
-			total += value
+	for _, name := range []string{"vllm:generation_tokens_total", "vllm:prompt_tokens_total"} {
+		for _, metric := range families[name].GetMetric() {
+			total += metric.GetCounter().GetValue()
 		}
 	}
 	return int64(total), ctx.Err()
