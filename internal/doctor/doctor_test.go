@@ -17,6 +17,8 @@ import (
 	"time"
 	"unicode"
 
+	xunicode "golang.org/x/text/encoding/unicode"
+
 	"github.com/evenpace/evenpace/internal/doctor/logread"
 	"github.com/evenpace/evenpace/internal/observe/diagnose"
 	"github.com/evenpace/evenpace/internal/observe/ledger"
@@ -140,6 +142,7 @@ func TestUselessInput(t *testing.T) {
 		"an empty archive":  {strings.NewReader(encodings["gzip"]("")), logread.ErrEmpty},
 		"binary":            {bytes.NewReader(noise), logread.ErrBinary},
 		"zeros":             {bytes.NewReader(make([]byte, 5000)), logread.ErrBinary},
+		"UTF-16 unmarked":   {strings.NewReader(encoded(xunicode.BigEndian, xunicode.IgnoreBOM)(storyNamed("ollama: steady"))), logread.ErrUnknown},
 		"prose":             {strings.NewReader("My model loaded, then: Segmentation fault.\n"), logread.ErrUnknown},
 		"another web app":   {strings.NewReader(neighbours[0] + "\n"), logread.ErrUnknown},
 		"another gin app":   {strings.NewReader(`[GIN] 2026/03/04 - 09:00:00 | 200 | 1.5ms | ::1 | POST "/api/orders"`), logread.ErrUnknown},

@@ -119,11 +119,11 @@ var (
 		"double-spaced": replaced("\n", "\n\n"),
 	}
 	encodings = map[string]saving{
-		"CRLF":        crlf,
-		"BOM":         func(log string) string { return "\uFEFF" + log },
-		"UTF-16":      func(log string) string { return encoded(unicode.LittleEndian, unicode.UseBOM)(crlf(log)) },
-		"UTF-16 bare": encoded(unicode.BigEndian, unicode.IgnoreBOM),
-		"code page":   replaced("µ", "┬╡"),
+		"CRLF":      crlf,
+		"BOM":       func(log string) string { return "\uFEFF" + log },
+		"UTF-16":    func(log string) string { return encoded(unicode.LittleEndian, unicode.UseBOM)(crlf(log)) },
+		"UTF-16 BE": encoded(unicode.BigEndian, unicode.UseBOM),
+		"code page": replaced("µ", "┬╡"),
 		"gzip": func(log string) string {
 			var out bytes.Buffer
 			w, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)

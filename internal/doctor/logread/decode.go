@@ -20,7 +20,6 @@ const headSize = 128 << 10
 var (
 	gzipMagic = []byte{0x1f, 0x8b}
 	zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
-	utf8Mark  = []byte("\uFEFF")
 )
 
 // input is a log as UTF-8.
@@ -53,19 +52,15 @@ func (in *input) head() []byte {
 	return head
 }
 
-// decode undoes compression and UTF-16, and refuses what is not text.
+// decode undoes compression, follows a byte order mark (PowerShell writes UTF-16
+// with one), and refuses what is not text.
 func decode(r io.Reader) (*input, error) {
 	in := &input{close: func() {}}
 	in.readFrom(r)
 	if err := in.decompress(); err != nil {
 		return nil, fmt.Errorf("it is a damaged archive: %w", err)
 	}
-	if order, ok := utf16Order(in.head()); ok {
-		in.readFrom(transform.NewReader(in.Reader, unicode.UTF16(order, unicode.UseBOM).NewDecoder()))
-	}
-	if bytes.HasPrefix(in.head(), utf8Mark) {
-		_, _ = in.Discard(len(utf8Mark))
-	}
+	in.readFrom(transform.NewReader(in.Reader, unicode.BOMOverride(transform.Nop)))
 	if err := in.check(); err != nil {
 		in.close()
 		return nil, err
@@ -92,26 +87,7 @@ func (in *input) decompress() error {
 	return nil
 }
 
-// utf16Order recognizes UTF-16 by its mark, or by the zero beside each letter.
-func utf16Order(head []byte) (unicode.Endianness, bool) {
-	head = head[:min(len(head), 1024)]
-	var zeros [2]int
-	for i, b := range head {
-		if b == 0 {
-			zeros[i%2]++
-		}
-	}
-	most := len(head) / 3
-	few := len(head) / 32
-	switch {
-	case bytes.HasPrefix(head, []byte{0xff, 0xfe}), zeros[1] > most && zeros[0] <= few:
-		return unicode.LittleEndian, true
-	case bytes.HasPrefix(head, []byte{0xfe, 0xff}), zeros[0] > most && zeros[1] <= few:
-		return unicode.BigEndian, true
-	}
-	return unicode.LittleEndian, false
-}
-
+// check refuses an input that is empty, or is not text.
 func (in *input) check() error {
 	head := in.head()
 	if len(head) < headSize && len(bytes.TrimSpace(head)) == 0 {

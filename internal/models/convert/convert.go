@@ -3,7 +3,6 @@
 package convert
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -15,6 +14,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/evenpace/evenpace/internal/models/gguf"
 )
@@ -140,7 +142,7 @@ func readOptional(dir, name string, value any) error {
 }
 
 func decode(name string, data []byte, value any) error {
-	err := json.Unmarshal(trimBOM(data), value)
+	err := json.Unmarshal(toUTF8(data), value)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fmt.Errorf("%s: %s cannot be a JSON %s", name, cmp.Or(wrong.Field, "the file"), wrong.Value)
 	} else if err != nil {
@@ -149,5 +151,8 @@ func decode(name string, data []byte, value any) error {
 	return nil
 }
 
-// trimBOM drops the mark that Windows editors put before UTF-8.
-func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
+// toUTF8 follows the byte order mark that Windows editors and PowerShell write.
+func toUTF8(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it replaces what it cannot decode
+	return text
+}

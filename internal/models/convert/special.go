@@ -96,7 +96,7 @@ func loadTokenizerConfig(dir string) (tokenizerConfig, error) {
 	}
 	template, err := os.ReadFile(filepath.Join(dir, "chat_template.jinja"))
 	if err == nil {
-		settings.Templates["default"] = string(trimBOM(template))
+		settings.Templates["default"] = string(toUTF8(template))
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return settings, err
 	}
