@@ -13,9 +13,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"log"
 	"os"
-	"os/signal"
 	"runtime"
 	"slices"
 	"strings"
@@ -52,22 +50,14 @@ type bench struct {
 	requests int // of the row without a fault
 }
 
-func main() {
-	log.SetFlags(log.Ltime)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { testprocess.Main("faults", run) }
 
-func run(ctx context.Context) error {
+func run(ctx context.Context, dir string) error {
 	var names []string
 	for _, r := range rows {
 		names = append(names, r.name)
 	}
-	b := &bench{}
+	b := &bench{dir: dir}
 	chosen := flag.String("rows", strings.Join(names, ","), "the rows to run")
 	keep := flag.Bool("keep", false, "keep the servers' homes and logs, as is done after a miss")
 	flag.StringVar(&b.evenpace, "evenpace", "", "the binary to test (default: build ./cmd/evenpace)")
@@ -81,8 +71,12 @@ func run(ctx context.Context) error {
 		}
 		selected = append(selected, rows[i])
 	}
-	if err := b.setUp(); err != nil {
-		return err
+	if b.evenpace == "" {
+		built, err := testprocess.Build(dir)
+		if err != nil {
+			return err
+		}
+		b.evenpace = built
 	}
 
 	began := time.Now()
@@ -92,7 +86,7 @@ func run(ctx context.Context) error {
 	for _, r := range selected {
 		result, met, err := b.run(ctx, r)
 		if ctx.Err() != nil {
-			return fmt.Errorf("interrupted; the logs are in %s", b.dir)
+			return ctx.Err()
 		}
 		if err != nil {
 			result = "error: " + strings.Join(strings.Fields(err.Error()), " ")
@@ -106,24 +100,13 @@ func run(ctx context.Context) error {
 	fmt.Printf("\n%s/%s, %d CPUs, of which other programs used %.2f at the start; a random-weight model of %d layers and width %d; %s in all.\n",
 		runtime.GOOS, runtime.GOARCH, host.CPUs().Logical, others, modelSpec.Layers, modelSpec.Embedding, time.Since(began).Round(time.Second))
 	if len(missed) > 0 {
-		return fmt.Errorf("missed: %s; the logs are in %s", strings.Join(missed, ", "), b.dir)
+		return fmt.Errorf("missed: %s", strings.Join(missed, ", "))
 	}
 	if *keep {
-		log.Print("the logs are in ", b.dir)
-		return nil
+		fmt.Fprintln(os.Stderr, "The logs are in", dir+"-kept")
+		return os.Rename(dir, dir+"-kept")
 	}
-	return os.RemoveAll(b.dir)
-}
-
-func (b *bench) setUp() (err error) {
-	b.dir, err = os.MkdirTemp("", "evenpace-faults-")
-	if err != nil {
-		return err
-	}
-	if b.evenpace == "" {
-		b.evenpace, err = testprocess.Build(b.dir)
-	}
-	return err
+	return nil
 }
 
 func (b *bench) run(ctx context.Context, r row) (string, bool, error) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/observe/diagnose"
 	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const slowTarget = "replaced within 20 requests of reaching 2x; none lost; speed back within 10%"
@@ -62,7 +63,7 @@ func slowed(over int) func(context.Context, *bench, *server) (string, bool, erro
 		late := len(times) - over
 		restarts := after.Starts - before.Starts
 		// Far below 2x, it was replaced for something else than our fault.
-		measured := median(times[max(0, len(times)-9):]) / normal
+		measured := testprocess.Median(times[max(0, len(times)-9):]) / normal
 		when := fmt.Sprintf("after %d requests", late)
 		if late < 0 {
 			when = fmt.Sprintf("%d requests before 2x", -late)
@@ -92,7 +93,7 @@ func (b *bench) againstControl(ctx context.Context, s *server, name string) (flo
 		}
 		ratios[i] = theirs / ours
 	}
-	return median(ratios), nil
+	return testprocess.Median(ratios), nil
 }
 
 // interrupted is the row of an engine that gets a signal in the middle of an answer.
@@ -190,7 +191,7 @@ func hogged(ctx context.Context, _ *bench, s *server) (string, bool, error) {
 	}
 	var speeds []string
 	for _, threads := range slices.Backward(slices.Sorted(maps.Keys(byThreads))) {
-		speeds = append(speeds, fmt.Sprintf("%.2f on %d", normal/median(byThreads[threads]), threads))
+		speeds = append(speeds, fmt.Sprintf("%.2f on %d", normal/testprocess.Median(byThreads[threads]), threads))
 	}
 	restarts := now.Starts - before.Starts
 	return fmt.Sprintf("%s; speed under it, by threads: %s; back on %d threads %.0f s after it; restarts: %d; findings left: %s",
@@ -239,7 +240,7 @@ func unharmed(ctx context.Context, b *bench, s *server) (string, bool, error) {
 	restarts := now.Starts - before.Starts
 	drifted := state{findings: seen}.found(diagnose.ProgressiveSlowdown)
 	// A server that never learned a normal would be quiet too.
-	return fmt.Sprintf("%d requests; restarts: %d; findings at any time: %s; median pace %.2f of normal", b.requests, restarts, codes(seen), median(paces)),
+	return fmt.Sprintf("%d requests; restarts: %d; findings at any time: %s; median pace %.2f of normal", b.requests, restarts, codes(seen), testprocess.Median(paces)),
 		restarts == 0 && !drifted && len(paces) > 0, nil
 }
 

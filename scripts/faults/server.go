@@ -29,12 +29,8 @@ type server struct {
 }
 
 func (b *bench) start(ctx context.Context, name string) (_ *server, err error) {
-	dir := filepath.Join(b.dir, name)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
 	s := &server{}
-	s.Server, err = testprocess.New(b.evenpace, dir, "EVENPACE_WATCHDOG=true")
+	s.Server, err = testprocess.New(b.evenpace, filepath.Join(b.dir, name), "EVENPACE_WATCHDOG=true")
 	if err != nil {
 		return nil, err
 	}
@@ -87,8 +83,8 @@ type state struct {
 }
 
 func (s *server) state(ctx context.Context) (state, error) {
-	var status admin.Status
-	if err := s.Get(ctx, "/evenpace/v1/status", &status); err != nil {
+	status, err := s.Status(ctx)
+	if err != nil {
 		return state{}, err
 	}
 	if len(status.Models) != 1 {
@@ -123,12 +119,5 @@ func (s *server) warmUp(ctx context.Context) (perToken float64, err error) {
 			return 0, err
 		}
 	}
-	return median(times), nil
-}
-
-func median(values []float64) float64 {
-	if len(values) == 0 {
-		return 0
-	}
-	return slices.Sorted(slices.Values(values))[len(values)/2]
+	return testprocess.Median(times), nil
 }

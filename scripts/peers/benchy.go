@@ -17,6 +17,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/profile"
 	"github.com/evenpace/evenpace/internal/profile/report"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const benchyPrompt, benchyAnswer = 512, 32
@@ -42,7 +43,7 @@ func (b *bench) checkAgainst(ctx context.Context, program, tokenizer string) err
 	var waits, rates []float64
 	for round := range cmp.Or(b.repeats, 8) {
 		wait, rate, err := runBenchy(ctx, program, filepath.Join(b.results, fmt.Sprintf("benchy-%d.json", round)),
-			"--base-url", t.url+"/v1", "--model", tokenizer, "--served-model-name", modelName(0),
+			"--base-url", t.URL+"/v1", "--model", tokenizer, "--served-model-name", modelName(0),
 			"--pp", fmt.Sprint(benchyPrompt), "--tg", fmt.Sprint(benchyAnswer), "--exact-tg", "--runs", "1", "--extra-body", "temperature=0",
 			"--book-url", book.URL, "--latency-mode", "none", "--skip-coherence")
 		if err != nil {
@@ -71,7 +72,7 @@ func (b *bench) checkAgainst(ctx context.Context, program, tokenizer string) err
 func runBenchy(ctx context.Context, program, output string, args ...string) (wait, rate float64, err error) {
 	args = append(args, "--format", "json", "--save-result", output)
 	for range 3 {
-		if err := command(exec.CommandContext(ctx, program, args...)); err != nil {
+		if err := testprocess.Run(exec.CommandContext(ctx, program, args...)); err != nil {
 			return 0, 0, err
 		}
 		wait, rate, err = readBenchy(output)

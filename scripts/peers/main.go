@@ -13,14 +13,13 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/evenpace/evenpace/internal/host"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 // bench is what all experiments of a run share.
@@ -40,12 +39,8 @@ type bench struct {
 
 func main() {
 	log.SetFlags(log.Ltime)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		log.Fatal(err)
-	}
+	// The results are kept between runs, in -dir, so the temporary folder is not used.
+	testprocess.Main("peers", func(ctx context.Context, _ string) error { return run(ctx) })
 }
 
 func run(ctx context.Context) error {
@@ -83,7 +78,7 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := b.setUp(ctx); err != nil {
+	if err := b.setUp(); err != nil {
 		return err
 	}
 	if *prepare {
@@ -126,7 +121,7 @@ func choose[T ~string](what, list string, known []T) (chosen []T, err error) {
 	return chosen, nil
 }
 
-func (b *bench) setUp(ctx context.Context) (err error) {
+func (b *bench) setUp() (err error) {
 	if b.model == "" {
 		return errors.New("name a GGUF file with -model")
 	}
@@ -152,16 +147,7 @@ func (b *bench) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	if b.evenpace == "" && slices.Contains(b.servers, evenpace) {
-		b.evenpace = filepath.Join(b.dir, "evenpace")
-		return command(exec.CommandContext(ctx, "go", "build", "-o", b.dir, "github.com/evenpace/evenpace/cmd/evenpace"))
+		b.evenpace, err = testprocess.Build(b.dir)
 	}
-	return nil
-}
-
-// command runs a program, and shows its output only if it fails.
-func command(cmd *exec.Cmd) error {
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", cmd, err, output)
-	}
-	return nil
+	return err
 }

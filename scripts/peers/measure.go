@@ -116,7 +116,7 @@ func (b *bench) open(ctx context.Context, t *trial, k kind, e experiment) (err e
 	if err != nil {
 		return err
 	}
-	config := endpoint.Config{URL: t.url, Timeout: 5 * time.Minute}
+	config := endpoint.Config{URL: t.URL, Timeout: 5 * time.Minute}
 	if e.openAI {
 		config.URL += "/v1"
 	}
@@ -152,7 +152,7 @@ func (t *trial) emit(event results.Event) error {
 func (t *trial) finish(ctx context.Context) (f finding, err error) {
 	if t.stopped == nil {
 		var usage host.Usage
-		usage, t.stopped = host.ProcessUsage(t.process.PID())
+		usage, t.stopped = host.ProcessUsage(t.PID())
 		f.memory = usage.RSS
 	}
 	if t.stopped == nil && t.kind == evenpace {

@@ -1,22 +1,17 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/evenpace/evenpace/internal/engine/process"
 	"github.com/evenpace/evenpace/internal/host"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 type kind string
@@ -43,12 +38,9 @@ type setup struct {
 
 // server is one of the three, with a home and a port of its own.
 type server struct {
-	kind    kind
-	url     string
-	home    string
-	spec    process.Spec
-	log     *os.File
-	process *process.Process
+	*testprocess.Program
+	kind kind
+	home string
 }
 
 func (b *bench) start(ctx context.Context, k kind, e experiment) (s *server, err error) {
@@ -56,17 +48,12 @@ func (b *bench) start(ctx context.Context, k kind, e experiment) (s *server, err
 	if err != nil {
 		return nil, err
 	}
-	port, err := process.FreePort()
+	program, err := testprocess.NewProgram(b.file(e, k, ".log"))
 	if err != nil {
 		return nil, err
 	}
-	address := "127.0.0.1:" + port
-	s = &server{kind: k, url: "http://" + address}
+	s = &server{Program: program, kind: k}
 	s.home, err = os.MkdirTemp(b.dir, "home")
-	if err != nil {
-		return s, err
-	}
-	s.log, err = os.Create(b.file(e, k, ".log"))
 	if err != nil {
 		return s, err
 	}
@@ -74,22 +61,17 @@ func (b *bench) start(ctx context.Context, k kind, e experiment) (s *server, err
 	room := strconv.Itoa(max(e.room, 1))
 	switch k {
 	case evenpace:
-		s.spec = process.Spec{Path: b.evenpace, Args: []string{"serve"}, Env: []string{
-			"EVENPACE_HOME=" + s.home, "EVENPACE_HOST=" + address, "EVENPACE_ENGINE=" + b.llama, "EVENPACE_API_KEY=",
-			"EVENPACE_OLLAMA_MODELS=" + filepath.Join(s.home, "none"),
-			"EVENPACE_CONTEXT_LENGTH=" + window, fmt.Sprint("EVENPACE_PARALLEL=", slots), "EVENPACE_MAX_LOADED_MODELS=" + room,
-		}}
+		s.UseEvenpace(b.evenpace, s.home, b.llama,
+			"EVENPACE_CONTEXT_LENGTH="+window, fmt.Sprint("EVENPACE_PARALLEL=", slots), "EVENPACE_MAX_LOADED_MODELS="+room)
 		if b.threads != host.Threads() {
-			s.spec.Env = append(s.spec.Env, fmt.Sprint("EVENPACE_THREADS=", b.threads))
+			s.Spec.Env = append(s.Spec.Env, fmt.Sprint("EVENPACE_THREADS=", b.threads))
 		}
-		err = s.fillEvenpace(ctx, models)
+		err = s.fillEvenpace(models)
 	case llama:
-		s.spec = process.Spec{Path: b.llama, Env: []string{"LLAMA_CACHE=" + s.home}, Args: []string{
-			"--offline", "--host", "127.0.0.1", "--port", port, "-c", window, "-np", strconv.Itoa(slots), "--kv-unified",
-			"-t", strconv.Itoa(b.threads), "--no-warmup", "-fit", "off", "--no-webui",
-		}}
+		s.UseLlamaServer(b.llama, "-c", window, "-np", strconv.Itoa(slots), "--kv-unified", "-t", strconv.Itoa(b.threads), "--no-webui")
+		s.Spec.Env = []string{"LLAMA_CACHE=" + s.home}
 		if e.noCache {
-			s.spec.Args = append(s.spec.Args, "--no-cache-prompt", "--cache-ram", "0")
+			s.Spec.Args = append(s.Spec.Args, "--no-cache-prompt", "--cache-ram", "0")
 		}
 		err = s.fillLlama(models, room)
 	case ollama:
@@ -97,12 +79,9 @@ func (b *bench) start(ctx context.Context, k kind, e experiment) (s *server, err
 		if e.oneUser {
 			parallel = 1
 		}
-		s.spec = process.Spec{Path: b.ollama, Args: []string{"serve"}, Env: []string{
-			"HOME=" + s.home, "OLLAMA_MODELS=" + s.home, "OLLAMA_HOST=" + address, "OLLAMA_NO_CLOUD=1", "OLLAMA_KEEP_ALIVE=1h",
-			"OLLAMA_CONTEXT_LENGTH=" + window, fmt.Sprint("OLLAMA_NUM_PARALLEL=", parallel), "OLLAMA_MAX_LOADED_MODELS=" + room,
-		}}
+		s.UseOllama(b.ollama, s.home, "OLLAMA_KEEP_ALIVE=1h",
+			"OLLAMA_CONTEXT_LENGTH="+window, fmt.Sprint("OLLAMA_NUM_PARALLEL=", parallel), "OLLAMA_MAX_LOADED_MODELS="+room)
 	}
-	s.spec.Output = s.log
 	if err == nil {
 		err = s.restart(ctx)
 	}
@@ -112,23 +91,21 @@ func (b *bench) start(ctx context.Context, k kind, e experiment) (s *server, err
 	return s, err
 }
 
-func (s *server) fillEvenpace(ctx context.Context, models []model) error {
+func (s *server) fillEvenpace(models []model) error {
 	var creating errgroup.Group
 	creating.SetLimit(4) // each copies and hashes its file
 	for _, m := range models {
-		create := exec.CommandContext(ctx, s.spec.Path, "create", m.name, "--from", m.path)
-		create.Env = append(os.Environ(), s.spec.Env...)
-		creating.Go(func() error { return command(create) })
+		creating.Go(func() error { return s.Create(m.name, m.path) })
 	}
 	return creating.Wait()
 }
 
 func (s *server) fillLlama(models []model, room string) error {
 	if len(models) == 1 {
-		s.spec.Args = append(s.spec.Args, "-m", models[0].path, "--alias", models[0].name)
+		s.Spec.Args = append(s.Spec.Args, "-m", models[0].path, "--alias", models[0].name)
 		return nil
 	}
-	s.spec.Args = append(s.spec.Args, "--models-dir", s.home, "--models-max", room)
+	s.Spec.Args = append(s.Spec.Args, "--models-dir", s.home, "--models-max", room)
 	for _, m := range models {
 		if err := os.Link(m.path, filepath.Join(s.home, m.name+".gguf")); err != nil {
 			return err
@@ -142,7 +119,7 @@ const chatML = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im
 
 func (b *bench) fillOllama(ctx context.Context, s *server, models []model) (err error) {
 	var about struct{ Version string }
-	if err := s.get(ctx, "/api/version", &about); err != nil {
+	if err := s.Call(ctx, "/api/version", nil, &about); err != nil {
 		return err
 	}
 	b.ollamaVersion = about.Version
@@ -161,11 +138,11 @@ func (b *bench) fillOllama(ctx context.Context, s *server, models []model) (err 
 		if err := os.Link(m.path, filepath.Join(s.home, "blobs", "sha256-"+m.digest)); err != nil {
 			return err
 		}
-		body, _ := json.Marshal(map[string]any{
+		body := map[string]any{
 			"model": m.name, "files": map[string]string{"model.gguf": "sha256:" + m.digest}, "stream": false,
 			"template": string(template), "parameters": map[string]any{"num_thread": b.threads, "repeat_penalty": 1},
-		})
-		if _, err := s.call(ctx, http.MethodPost, "/api/create", body); err != nil {
+		}
+		if err := s.Call(ctx, "/api/create", body, nil); err != nil {
 			return err
 		}
 	}
@@ -173,68 +150,24 @@ func (b *bench) fillOllama(ctx context.Context, s *server, models []model) (err 
 }
 
 // restart stops the server as a service manager would, if it runs, and starts it.
-func (s *server) restart(ctx context.Context) (err error) {
-	if s.process != nil {
-		s.process.Stop(30 * time.Second)
+func (s *server) restart(ctx context.Context) error {
+	if s.Process != nil {
+		s.Stop(30 * time.Second)
 	}
-	s.process, err = process.Start(s.spec)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
-	defer cancel()
-	for {
-		if _, err = s.call(ctx, http.MethodGet, "/v1/models", nil); err == nil {
-			return nil
-		}
-		select {
-		case <-s.process.Done():
-			return fmt.Errorf("it exited; see %s", s.log.Name())
-		case <-ctx.Done():
-			return fmt.Errorf("it did not become ready (%w); see %s", err, s.log.Name())
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
+	return s.Start(ctx)
 }
 
 func (s *server) close() {
-	if s.process != nil {
-		s.process.Stop(2 * time.Second)
+	if s.Process != nil {
+		s.Stop(2 * time.Second)
 	}
-	s.log.Close()
 	os.RemoveAll(s.home)
-}
-
-func (s *server) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, s.url+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Close = true
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %s: %s", path, response.Status, reply)
-	}
-	return reply, err
-}
-
-func (s *server) get(ctx context.Context, path string, reply any) error {
-	text, err := s.call(ctx, http.MethodGet, path, nil)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(text, reply)
 }
 
 // engineStarts is how often evenpace has started an engine.
 func (s *server) engineStarts(ctx context.Context) (starts int, err error) {
 	var status struct{ Models []struct{ Starts int } }
-	err = s.get(ctx, "/evenpace/v1/status", &status)
+	err = s.Call(ctx, "/evenpace/v1/status", nil, &status)
 	for _, m := range status.Models {
 		starts += m.Starts
 	}
@@ -250,9 +183,9 @@ func (s *server) awaitRest(ctx context.Context) (time.Time, error) {
 	var since time.Time
 	var used time.Duration
 	for ctx.Err() == nil {
-		usage, err := host.TreeUsage(s.process.PID())
+		usage, err := host.TreeUsage(s.PID())
 		if err != nil {
-			return since, fmt.Errorf("%s is gone (%w); see %s", s.kind, err, s.log.Name())
+			return since, fmt.Errorf("%s is gone (%w); see %s", s.kind, err, s.Log)
 		}
 		if since.IsZero() || (usage.CPU-used).Abs() > stretch/10 {
 			since = time.Now()

@@ -13,36 +13,28 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
-	"os/signal"
 	"regexp"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/config"
-	"github.com/evenpace/evenpace/internal/models/catalog"
-	"github.com/evenpace/evenpace/internal/server"
-	"github.com/evenpace/evenpace/internal/testkit/testengine"
 	"github.com/evenpace/evenpace/internal/testkit/testhub"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 func main() {
 	only := flag.String("run", "", "run only the loops whose names match, such as messages/thinking")
 	threads := flag.Int("threads", 0, "the engine's threads; 0 leaves it to evenpace")
 	flag.Parse()
-	if err := run(flag.Arg(0), *only, *threads); err != nil {
-		fmt.Fprintln(os.Stderr, "toolloop:", err)
-		os.Exit(1)
-	}
+	testprocess.Main("toolloop", func(ctx context.Context, dir string) error {
+		return run(ctx, dir, flag.Arg(0), *only, *threads)
+	})
 }
 
-func run(weights, only string, threads int) error {
+func run(ctx context.Context, dir, weights, only string, threads int) error {
 	loops, err := chooseLoops(only)
 	if err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	defer stop()
 	if weights == "" {
 		fmt.Println("getting", testhub.Agent)
 		model, err := testhub.Fetch(ctx, testhub.Agent)
@@ -51,17 +43,21 @@ func run(weights, only string, threads int) error {
 		}
 		weights = model.Weights
 	}
-	home, err := os.MkdirTemp("", "toolloop")
+	binary, err := testprocess.Build(dir)
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(home)
-	s, err := start(ctx, home, threads)
+	s, err := testprocess.New(binary, dir, fmt.Sprint("EVENPACE_THREADS=", threads))
 	if err != nil {
 		return err
 	}
+	defer os.RemoveAll(s.Home) // it holds a copy of the weights, too large to keep with the log
 	defer s.Close()
-	if err := register(s.Catalog, weights); err != nil {
+	fmt.Println("engine", s.Engine)
+	if err := s.Create(modelName, weights); err != nil {
+		return err
+	}
+	if err := s.Start(ctx); err != nil {
 		return err
 	}
 
@@ -101,34 +97,4 @@ func chooseLoops(only string) ([]loop, error) {
 		return nil, errors.New("-run matches no loop: they are chat, responses, messages and ollama, with /plain or /thinking")
 	}
 	return chosen, nil
-}
-
-func start(ctx context.Context, home string, threads int) (*server.Server, error) {
-	engine, err := testengine.Find()
-	if err != nil {
-		return nil, err
-	}
-	fmt.Println("engine", engine.ID)
-	settings := config.Default(home)
-	settings.Host = "127.0.0.1:0"
-	settings.Engine = engine.Path
-	settings.Threads = threads
-	return server.Start(ctx, settings, server.Options{})
-}
-
-func register(models *catalog.Catalog, weights string) error {
-	file, err := os.Open(weights)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	digest, err := models.WriteBlob(func(blob io.Writer) error {
-		_, err := io.Copy(blob, file)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	_, err = models.Create(modelName, catalog.Spec{Files: map[string]string{"model.gguf": digest}})
-	return err
 }
