@@ -84,7 +84,7 @@ func matches(entry string, parts []string) bool {
 
 func (s *server) ask(ctx context.Context, r request) (reply, error) {
 	method, path, _ := strings.Cut(r.route, " ")
-	req, err := http.NewRequestWithContext(ctx, method, "http://"+s.address+path, strings.NewReader(r.body))
+	req, err := http.NewRequestWithContext(ctx, method, "http://"+s.Address+path, strings.NewReader(r.body))
 	if err != nil {
 		return reply{}, err
 	}

@@ -64,7 +64,7 @@ func run(names []string) error {
 		}
 	}
 	if err := errors.Join(failures...); err != nil {
-		return fmt.Errorf("%w\n%s", err, h.evenpace.logTail())
+		return fmt.Errorf("%w\n%s", err, h.evenpace.LogTail())
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/evenpace/evenpace/internal/testkit/testengine"
 	"github.com/evenpace/evenpace/internal/testkit/testhub"
 	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const (
@@ -53,9 +54,8 @@ func (h *harness) prepare(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (h *harness) build(ctx context.Context) error {
-	h.binary = filepath.Join(h.work, "evenpace.exe") // Windows needs the ending, and others don't mind it
-	_, err := execute(ctx, "", nil, "go", "build", "-o", h.binary, "./cmd/evenpace")
+func (h *harness) build(context.Context) (err error) {
+	h.binary, err = testprocess.Build(h.work)
 	return err
 }
 
