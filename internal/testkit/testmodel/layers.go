@@ -72,6 +72,9 @@ func (m *model) decoder() {
 		if step := i%width - letters; step >= 0 && step < len(script)-1 && i/width == script[step] {
 			r = 1000
 		}
+		if m.OpensString && i/width == '\n' && i%width == letters {
+			r = 40
+		}
 		return r * scale
 	})
 	for layer := range m.Layers {
@@ -84,6 +87,8 @@ func (m *model) decoder() {
 		switch {
 		case step >= 0 && step < len(script)-1 && i/width == script[step+1]:
 			return 4
+		case m.OpensString && i/width == '"' && step == 0:
+			return 0.1 // above the other bytes, and far below the best word
 		case word < 0 || word >= len(words):
 			return 0 // so some word always wins
 		case i%width == (word+letters-1)%letters:

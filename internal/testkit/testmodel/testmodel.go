@@ -61,6 +61,9 @@ type Spec struct {
 	// a chat's prompt, it says these pieces, a token each, and stops. They must
 	// differ, none may be a bare line break, and there may be up to 100.
 	Answer []string
+	// OpensString makes a model without an Answer begin with a quote where a format
+	// rules out words. Otherwise it may write white space first, which the engine drops.
+	OpensString bool
 	// Metadata adds or replaces keys. A nil value removes one.
 	Metadata gguf.Metadata
 }
