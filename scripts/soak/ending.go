@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/testkit/testclient"
 	"github.com/evenpace/evenpace/internal/testkit/testmodel"
-	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const (
@@ -17,13 +17,13 @@ const (
 )
 
 // together sends n calls at once. wait returns their replies.
-func (s *soak) together(ctx context.Context, n int, nth func(i int) call) (wait func() []reply) {
-	replies := make([]reply, n)
+func (s *soak) together(ctx context.Context, n int, nth func(i int) call) (wait func() []testclient.Reply) {
+	replies := make([]testclient.Reply, n)
 	var running sync.WaitGroup
 	for i := range replies {
 		running.Go(func() { replies[i] = nth(i).send(ctx, s.server.URL) })
 	}
-	return func() []reply {
+	return func() []testclient.Reply {
 		running.Wait()
 		return replies
 	}
@@ -36,14 +36,14 @@ func (s *soak) crowd(ctx context.Context) error {
 		return err
 	}
 	var answered, refused int
-	var others []reply
+	var others []testclient.Reply
 	for _, r := range s.together(ctx, crowdSize, func(i int) call {
-		return generation(textRoutes[i%len(textRoutes)], mainModel, []string{testmodel.Words(i, 20)}, 8, i%4 > 0)
+		return generation(testclient.Generating[i%len(testclient.Generating)], mainModel, []string{testmodel.Words(i, 20)}, 8, i%4 > 0)
 	})() {
 		switch {
-		case r.answered():
+		case r.Answered():
 			answered++
-		case r.status == http.StatusServiceUnavailable && r.refusal != "":
+		case r.Status == http.StatusServiceUnavailable && r.Refusal != "":
 			refused++
 		default:
 			others = append(others, r)
@@ -51,7 +51,7 @@ func (s *soak) crowd(ctx context.Context) error {
 	}
 	s.check(len(others) == 0 && answered >= queueLimit, "%d clients at once: %d answered, %d got a 503, %d neither %v",
 		crowdSize, answered, refused, len(others), others[:min(len(others), 3)])
-	return testprocess.Await(ctx, s.server.Process, func(ctx context.Context) error {
+	return s.server.Await(ctx, func(ctx context.Context) error {
 		after, err := s.resources(ctx)
 		if err == nil && (after.goroutines > before.goroutines+countSlack || after.files > before.files+countSlack) {
 			err = fmt.Errorf("the crowd left %+v, from %+v", after, before)
@@ -64,28 +64,32 @@ func (s *soak) crowd(ctx context.Context) error {
 // conversation on the next server.
 func (s *soak) drain(ctx context.Context) error {
 	turns := []string{testmodel.Words(s.seed, 3000)}
-	opening := generation(ollamaChat, mainModel, turns, 8, false).send(ctx, s.server.URL)
-	if !opening.answered() {
+	opening := generation(testclient.OllamaChat, mainModel, turns, 8, false).send(ctx, s.server.URL)
+	if !opening.Answered() {
 		return fmt.Errorf("a long conversation: %v", opening)
 	}
 	begun := make(chan struct{}, drainedSize)
 	wait := s.together(ctx, drainedSize, func(i int) call {
-		c := generation(textRoutes[2*i], mainModel, []string{testmodel.Words(i, 10)}, 400, true)
-		c.onFirst = func() { begun <- struct{}{} }
+		c := generation(testclient.Generating[2*i], mainModel, []string{testmodel.Words(i, 10)}, 400, true)
+		c.OnPiece = func(n int) {
+			if n == 1 {
+				begun <- struct{}{}
+			}
+		}
 		return c
 	})
 	for range drainedSize {
 		select {
 		case <-begun:
-		case <-time.After(patience):
+		case <-time.After(timeout):
 			return fmt.Errorf("streams did not begin: %v", wait())
 		}
 	}
 	err := s.endServer(ctx, func() error {
-		s.server.Stop(patience)
+		s.server.Stop(timeout)
 		finished := 0
 		for _, r := range wait() {
-			if r.answered() {
+			if r.Answered() {
 				finished++
 			}
 		}
@@ -95,8 +99,8 @@ func (s *soak) drain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := generation(ollamaChat, mainModel, append(turns, opening.text, "and then"), 8, false).send(ctx, s.server.URL)
-	if !next.answered() {
+	next := generation(testclient.OllamaChat, mainModel, append(turns, opening.Text, "and then"), 8, false).send(ctx, s.server.URL)
+	if !next.Answered() {
 		return fmt.Errorf("after the restart: %v", next)
 	}
 	e, err := s.explain(ctx, next)

@@ -1,8 +1,10 @@
 // Soak shows that the server lasts. It sends a real `evenpace serve`, on the
-// real engine with small generated models, a long mix of requests and faults,
-// and fails if an answer is lost or anything grows or slows.
+// real engine with small generated models, a long mix of requests, most with
+// tools, thinking or a format. Throughout, windows grow, and models are unloaded,
+// replaced and killed under running answers. It fails if a request is lost, a
+// sampled answer differs from a cold engine's, or anything grows or slows.
 //
-//	go run ./scripts/soak          # 20,000 requests; needs a quiet machine
+//	go run ./scripts/soak          # 100,000 requests; needs a quiet machine
 //	go run ./scripts/soak -short   # 600, with no check of speed
 //
 // It finds or installs its engine as the tests do. It needs Linux or macOS.
@@ -14,78 +16,61 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
-	"os/signal"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const (
-	cacheLimit = 32 << 20
-	queueLimit = 128 // well under the crowd, so that some of it is refused
+	cacheLimit     = 32 << 20
+	queueLimit     = 128 // well under the crowd, so that some of it is refused
+	startingWindow = 2048
 )
-
-// The main model is never unloaded, so its engine grows old.
-const mainModel, embedder, reranker = "main", "embedder", "reranker"
-
-var models = map[string]testmodel.Kind{
-	mainModel: testmodel.Llama, "window": testmodel.Gemma3, "recurrent": testmodel.Qwen35,
-	embedder: testmodel.Bert, reranker: testmodel.Reranker,
-}
 
 type options struct {
 	requests, seed int
 	short          bool
+	disruptEvery   int     // requests
+	sampledPercent float64 // of the users' answers, for the cold engine
 	dir            string
 }
 
 func main() {
 	var o options
-	flag.IntVar(&o.requests, "requests", 0, "how many to send (default 20000, or 600 with -short)")
+	flag.IntVar(&o.requests, "requests", 0, "how many to send (default 100000, or 600 with -short)")
+	flag.IntVar(&o.disruptEvery, "disrupt-every", 500, "requests between two disruptions; each tenth has at least one")
 	flag.IntVar(&o.seed, "seed", 1, "chooses the requests")
 	flag.BoolVar(&o.short, "short", false, "a quick run that does not judge speed")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := inTemporaryFolder(ctx, o)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "soak:", err)
-		os.Exit(1)
-	}
-}
-
-func inTemporaryFolder(ctx context.Context, o options) (err error) {
-	o.dir, err = os.MkdirTemp("", "evenpace-soak")
-	if err != nil {
-		return err
-	}
-	if err := run(ctx, o); err != nil {
-		return fmt.Errorf("%w\nThe server's log and home are in %s", err, o.dir)
-	}
-	return os.RemoveAll(o.dir)
+	testprocess.Main("soak", func(ctx context.Context, dir string) error {
+		o.dir = dir
+		return run(ctx, o)
+	})
 }
 
 func run(ctx context.Context, o options) error {
+	if o.requests < 0 || o.disruptEvery < 1 {
+		return errors.New("-requests and -disrupt-every must be above zero")
+	}
 	if o.short {
 		o.requests = cmp.Or(o.requests, 600)
 	}
-	o.requests = cmp.Or(o.requests, 20_000)
+	o.requests = cmp.Or(o.requests, 100_000)
+	o.sampledPercent = min(10, 100*1000/float64(o.requests)) // about a thousand
 	binary, err := testprocess.Build(o.dir)
 	if err != nil {
 		return err
 	}
 	// Several engines and the clients share the CPUs, so each engine gets one thread.
-	server, err := testprocess.New(binary, o.dir, "EVENPACE_THREADS=1",
+	server, err := testprocess.New(binary, o.dir, "EVENPACE_THREADS=1", fmt.Sprint("EVENPACE_CONTEXT_LENGTH=", startingWindow),
 		fmt.Sprint("EVENPACE_CACHE_SIZE=", cacheLimit), fmt.Sprint("EVENPACE_MAX_QUEUE=", queueLimit))
 	if err != nil {
 		return err
 	}
 	defer server.Close()
 	s := newSoak(o, server)
-	for name, kind := range models {
-		s.files[name], err = server.AddModel(name, testmodel.Spec{Kind: kind})
+	for name, spec := range models {
+		s.files[name], err = server.AddModel(name, spec)
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/shirou/gopsutil/v4/process"
 
 	"github.com/evenpace/evenpace/internal/observe/ledger"
+	"github.com/evenpace/evenpace/internal/testkit/testclient"
 	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
@@ -29,7 +30,7 @@ type resources struct{ memory, goroutines, files, ledger, disk float64 }
 
 // rest waits until the server has no work and holds no tokens for any.
 func (s *soak) rest(ctx context.Context) error {
-	return testprocess.Await(ctx, s.server.Process, func(ctx context.Context) error {
+	return s.server.Await(ctx, func(ctx context.Context) error {
 		status, err := s.server.Status(ctx)
 		for _, m := range status.Models {
 			if m.Running+m.Waiting+m.KVUsed > 0 {
@@ -41,11 +42,11 @@ func (s *soak) rest(ctx context.Context) error {
 }
 
 func (s *soak) resources(ctx context.Context) (r resources, err error) {
-	web.CloseIdleConnections()
+	testclient.HTTP.CloseIdleConnections()
 	if err := s.rest(ctx); err != nil {
 		return r, err
 	}
-	response, err := web.Get(s.server.URL + "/metrics")
+	response, err := testclient.HTTP.Get(s.server.URL + "/metrics")
 	if err != nil {
 		return r, err
 	}
@@ -86,7 +87,7 @@ func (s *soak) checkFlat(samples []resources) {
 		for _, r := range samples {
 			figures = append(figures, figure(r))
 		}
-		early, late := median(figures[2:5]), median(figures[7:])
+		early, late := testprocess.Median(figures[2:5]), testprocess.Median(figures[7:])
 		s.check(late <= early+slack, "%s: %.0f in tenths 3 to 5, %.0f in tenths 8 to 10", what, early/unit, late/unit)
 	}
 	flat("MB of memory", memorySlack, 1e6, func(r resources) float64 { return r.memory })
@@ -100,8 +101,6 @@ func (s *soak) checkFlat(samples []resources) {
 	size := samples[len(samples)-1].ledger
 	s.check(size <= ledgerPerRow*float64(s.requests)+diskSlack, "ledger: %.1f MB", size/1e6)
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // alive does not count a process that has ended and that nobody has reaped.
 func alive(pid int) bool {

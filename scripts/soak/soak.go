@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,16 +12,19 @@ import (
 	"github.com/evenpace/evenpace/internal/observe/diagnose"
 	"github.com/evenpace/evenpace/internal/observe/ledger"
 	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/testkit/testclient"
 	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
 
 const (
-	clients       = 4
-	roundSize     = 100 // requests between two measurements of speed
+	clients       = 6
 	shownFailures = 20
-	// A request that starts this soon after an engine was killed may still meet it.
-	killShadow = time.Second
+	// unknownSeed stands for the changing model's weights while they are being replaced.
+	unknownSeed = -1
 )
+
+// fault is done beside the users' requests, one at a time.
+type fault func(context.Context) error
 
 type soak struct {
 	options
@@ -31,14 +33,27 @@ type soak struct {
 	users  []*user
 	up     sync.RWMutex // locked while the server is down
 
-	mu                         sync.Mutex
-	engineKilled, serverKilled time.Time
-	endings                    map[string]int
-	failures                   []error
+	// These belong to whatever applies the faults and checks the samples.
+	disrupter                                   *user
+	disrupted, enginesKilled                    int
+	disruptionCounts                            map[string]int
+	checkedSamples, checkedTokens, wrongSamples int
+	worstLogprob                                float64
+
+	mu                sync.Mutex
+	serverKilled      time.Time
+	changingSeed      int
+	samples           map[weights][]sample
+	endings, features map[string]int
+	failures          []error
 }
 
 func newSoak(o options, server *testprocess.Server) *soak {
-	s := &soak{options: o, server: server, files: map[string]string{}, endings: map[string]int{}}
+	s := &soak{
+		options: o, server: server, disrupter: newUser(o.seed, clients), changingSeed: models[changingModel].Seed,
+		files: map[string]string{}, samples: map[weights][]sample{},
+		disruptionCounts: map[string]int{}, endings: map[string]int{}, features: map[string]int{},
+	}
 	for i := range clients {
 		s.users = append(s.users, newUser(o.seed, i))
 	}
@@ -55,56 +70,94 @@ func (s *soak) check(ok bool, format string, args ...any) {
 	fmt.Println(verdict, fmt.Sprintf(format, args...))
 }
 
-// tenths sends the mix in ten parts. The faults come early, since each makes a
-// process young again: the last server serves eight tenths, and the main
-// model's last engine at least five.
+// fail keeps the first few failures of single requests.
+func (s *soak) fail(err error) {
+	if len(s.failures) < shownFailures {
+		s.failures = append(s.failures, err)
+	}
+}
+
+// tenths sends the mix in ten parts, with disruptions throughout. The faults that
+// may hit the server or the main model come early, since each makes a process
+// young again: the last server serves eight tenths, and the main model's last
+// engine at least five.
 func (s *soak) tenths(ctx context.Context) error {
-	faults := map[int][]func(context.Context) error{
-		2: {s.killEngine, s.killServer},
-		3: {s.killEngine, s.killEngine},
-		4: {s.killEngine, s.killEngine},
-		5: {s.killEngine},
+	early := map[int][]fault{
+		2: {s.killBusyEngine, s.killServer},
+		3: {s.killBusyEngine, s.killBusyEngine},
+		4: {s.killBusyEngine, s.killBusyEngine},
+		5: {s.killBusyEngine},
 	}
 	modelsOnDisk, _ := diskUse(s.server.Home)
-	var samples []resources
+	var measured []resources
 	speeds := map[int]*speed{1: {}, 10: {}}
+	size := (s.requests + 9) / 10
 	fmt.Print("| Tenth | Requests a second | Memory, MB | Goroutines | Open files | Ledger, MB | Other files, MB |\n|---|---|---|---|---|---|---|\n")
 	for tenth := 1; tenth <= 10; tenth++ {
-		size := (s.requests + 9) / 10
-		var busy time.Duration
-		for left := size; left > 0; {
-			n := left
-			if speeds[tenth] != nil {
-				n = min(left, roundSize)
-			}
-			began := time.Now()
-			if err := s.mix(ctx, n, faults[tenth]); err != nil {
-				return err
-			}
-			busy = busy + time.Since(began)
-			left = left - n
-			if speeds[tenth] != nil {
-				if err := s.measure(ctx, speeds[tenth]); err != nil {
-					return fmt.Errorf("measuring speed: %w", err)
-				}
-			}
+		busy, err := s.tenth(ctx, size, early[tenth], speeds[tenth])
+		if err != nil {
+			return err
 		}
 		r, err := s.resources(ctx)
 		if err != nil {
 			return err
 		}
 		r.disk -= modelsOnDisk
-		samples = append(samples, r)
+		measured = append(measured, r)
 		fmt.Printf("| %d | %.0f | %.1f | %.0f | %.0f | %.1f | %.1f |\n", tenth, float64(size)/busy.Seconds(), r.memory/1e6, r.goroutines, r.files, r.ledger/1e6, r.disk/1e6)
+		if err := s.checkSamples(ctx); err != nil {
+			return err
+		}
 	}
 	fmt.Println()
-	s.check(s.endings["broken"] == 0, "every request ended in an answer or a clear error: %v", s.endings)
-	s.checkFlat(samples)
+	s.checkAnswers()
+	s.checkFlat(measured)
 	s.checkSpeed(speeds[1], speeds[10])
 	return s.checkEngines()
 }
 
-// checkEngines looks for failures that we did not cause. The server hides them from its clients.
+// tenth sends n requests, and returns the time that they took. With a speed to
+// fill in, it sends them in rounds, and measures after each.
+func (s *soak) tenth(ctx context.Context, n int, faults []fault, into *speed) (busy time.Duration, err error) {
+	rounds := 1
+	if into != nil {
+		rounds = min(max(1, n/100), speedRounds)
+	}
+	// share divides a total among the rounds.
+	share := func(total, round int) int { return total*(round+1)/rounds - total*round/rounds }
+	for round := range rounds {
+		for range share(max(1, n/s.disruptEvery), round) {
+			faults = append(faults, s.disrupt)
+		}
+		began := time.Now()
+		if err := s.mix(ctx, share(n, round), faults); err != nil {
+			return busy, err
+		}
+		busy += time.Since(began)
+		faults = nil
+		if into == nil {
+			continue
+		}
+		if err := s.measure(ctx, into); err != nil {
+			return busy, fmt.Errorf("measuring speed: %w", err)
+		}
+	}
+	return busy, nil
+}
+
+func (s *soak) checkAnswers() {
+	s.check(s.endings["lost"] == 0, "no request was lost: %v", s.endings)
+	all := 0
+	for _, n := range s.features {
+		all += n
+	}
+	s.check(s.features["none"] < all/2, "most had tools, thinking or a format: %v", s.features)
+	s.check(s.wrongSamples == 0 && s.checkedSamples > 0, "%d of %d sampled answers, of %d tokens in all, differ from a cold engine's; near ties were at most %.3f apart",
+		s.wrongSamples, s.checkedSamples, s.checkedTokens, s.worstLogprob)
+}
+
+// checkEngines sees that the disruptions had their effect, and looks for failures
+// that we did not cause. The server hides those from its clients.
 func (s *soak) checkEngines() error {
 	history, err := ledger.Read(s.server.Home, s.requests)
 	var unprovoked []string
@@ -117,12 +170,16 @@ func (s *soak) checkEngines() error {
 			unprovoked = append(unprovoked, fmt.Sprintf("%s %s %s: %s", e.At.Format(time.TimeOnly), e.Model, e.Kind, e.Detail))
 		}
 	}
-	s.check(len(unprovoked) == 0, "engines that failed by themselves: %d %q; loads by reason: %v", len(unprovoked), unprovoked, loads)
+	// One can fall together with a user's keep_alive 0, and the server's kill loses the last events.
+	growths := s.disruptionCounts["growth for a prompt"] + s.disruptionCounts["growth for the answer"]
+	s.check(loads[timing.Grown] > growths/2 && loads[timing.Crash] > s.enginesKilled/2 && loads[timing.Requested] > 0,
+		"disruptions under a running answer: %v; engines killed: %d; loads by reason: %v", s.disruptionCounts, s.enginesKilled, loads)
+	s.check(len(unprovoked) == 0, "engines that failed by themselves: %d %q", len(unprovoked), unprovoked)
 	return err
 }
 
 // mix has the users send n requests, with the faults spread among them.
-func (s *soak) mix(ctx context.Context, n int, faults []func(context.Context) error) error {
+func (s *soak) mix(ctx context.Context, n int, faults []fault) error {
 	due := make(chan struct{}, len(faults))
 	var taken atomic.Int64
 	var running sync.WaitGroup
@@ -130,7 +187,7 @@ func (s *soak) mix(ctx context.Context, n int, faults []func(context.Context) er
 		running.Go(func() {
 			for i := int(taken.Add(1)); i <= n && ctx.Err() == nil; i = int(taken.Add(1)) {
 				for f := range faults {
-					if i == max(1, (f+1)*n/(len(faults)+1)) {
+					if i == 1+f*n/len(faults) {
 						due <- struct{}{}
 					}
 				}
@@ -139,10 +196,10 @@ func (s *soak) mix(ctx context.Context, n int, faults []func(context.Context) er
 		})
 	}
 	var err error
-	for _, fault := range faults {
+	for _, apply := range faults {
 		select {
 		case <-due:
-			err = errors.Join(err, fault(ctx))
+			err = errors.Join(err, apply(ctx))
 		case <-ctx.Done():
 		}
 	}
@@ -156,97 +213,68 @@ func (s *soak) sendNext(ctx context.Context, u *user) {
 	url := s.server.URL
 	s.up.RUnlock()
 	c := u.next()
+	before := s.weightsOf(c.Model)
 	r := c.send(ctx, url)
-	u.heard(r.text)
-	if r.answered() && (r.id == "" || u.chance(5)) {
-		_, r.err = s.explain(ctx, r)
+	u.addAnswer(r)
+	if u.chance(s.sampledPercent) && before.seed != unknownSeed && before == s.weightsOf(c.Model) {
+		s.keepSample(before, c, r)
 	}
+	if r.Answered() && (r.ID == "" || u.chance(2)) {
+		_, r.Err = s.explain(ctx, r)
+	}
+	s.count(c, r, began)
+}
 
+// count notes how a request ended. Even a clear error counts as lost, unless it
+// was asked for.
+func (s *soak) count(c call, r testclient.Reply, began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var ending string
 	switch {
-	case c.wantStatus != 0 && r.status == c.wantStatus && r.refusal != "":
+	case c.wantStatus != 0 && r.Status == c.wantStatus && r.Refusal != "":
 		ending = "bad request refused"
-	case c.wantStatus == 0 && r.answered():
+	case c.wantStatus == 0 && r.Answered():
 		ending = "answered"
-	case c.leaveAfter > 0 && errors.Is(r.err, context.DeadlineExceeded):
+	case c.leaveAfter > 0 && errors.Is(r.Err, context.DeadlineExceeded):
 		ending = "client left"
-	case r.err != nil && s.serverKilled.After(began):
+	case r.Err != nil && s.serverKilled.After(began):
 		ending = "cut by the server's kill"
-	case r.refusal != "" && s.engineKilled.After(began.Add(-killShadow)):
-		ending = "clear error at an engine's kill"
 	default:
-		ending = "broken"
-		if len(s.failures) < shownFailures {
-			s.failures = append(s.failures, fmt.Errorf("%s %s %s: %v", began.Format(time.TimeOnly), c.route.path, c.body["model"], r))
-		}
+		ending = "lost"
+		s.fail(fmt.Errorf("%s %v: %v", r.Sent.Format(time.TimeOnly), c, r))
 	}
 	s.endings[ending]++
+	s.features[c.feature()]++
 }
 
-func (s *soak) explain(ctx context.Context, r reply) (e diagnose.Explanation, err error) {
-	err = s.server.Get(ctx, "/evenpace/v1/requests/"+r.id, &e)
+// keepSample keeps an answer of words for checkSamples. A tool call is known in advance.
+func (s *soak) keepSample(w weights, c call, r testclient.Reply) {
+	if !r.Answered() || c.Limit == 0 || c.Model == callerModel {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.samples[w] = append(s.samples[w], sample{c, r})
+}
+
+// weightsOf returns what a name stands for now.
+func (s *soak) weightsOf(model string) weights {
+	if model != changingModel {
+		return weights{model, models[model].Seed}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return weights{model, s.changingSeed}
+}
+
+func (s *soak) setChangingSeed(seed int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.changingSeed = seed
+}
+
+func (s *soak) explain(ctx context.Context, r testclient.Reply) (e diagnose.Explanation, err error) {
+	err = s.server.Get(ctx, "/evenpace/v1/requests/"+r.ID, &e)
 	return e, err
-}
-
-// killEngine waits for an engine that is at work, and kills it.
-func (s *soak) killEngine(ctx context.Context) error {
-	for patience := time.Now().Add(5 * time.Second); ; {
-		status, err := s.server.Status(ctx)
-		if err != nil {
-			return err
-		}
-		killed := false
-		for _, m := range status.Models {
-			// On a fast machine the mix may have ended; then an idle one will do.
-			if m.PID != 0 && (m.Running > 0 || time.Now().After(patience)) {
-				s.mu.Lock()
-				s.engineKilled = time.Now()
-				s.mu.Unlock()
-				if engine, err := os.FindProcess(m.PID); err == nil && engine.Kill() == nil {
-					killed = true
-					break
-				}
-			}
-		}
-		if killed {
-			return nil
-		}
-		if time.Since(patience) > time.Minute {
-			return errors.New("there is no engine to kill")
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
-}
-
-func (s *soak) killServer(ctx context.Context) error {
-	s.up.Lock()
-	defer s.up.Unlock()
-	return s.endServer(ctx, func() error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.server.Kill()
-		s.serverKilled = time.Now()
-		return nil
-	})
-}
-
-// endServer ends the server, sees that its engines end too, and starts it again.
-func (s *soak) endServer(ctx context.Context, end func() error) error {
-	status, err := s.server.Status(ctx)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(end(), s.server.Start(ctx)); err != nil {
-		return err
-	}
-	return testprocess.Await(ctx, s.server.Process, func(context.Context) error {
-		for _, m := range status.Models {
-			if m.PID != 0 && alive(m.PID) {
-				return fmt.Errorf("the engine of %s, process %d, outlived the server", m.Name, m.PID)
-			}
-		}
-		return nil
-	})
 }

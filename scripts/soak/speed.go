@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/evenpace/evenpace/internal/engine/process"
+	"github.com/evenpace/evenpace/internal/testkit/testclient"
 	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 	"github.com/evenpace/evenpace/internal/testkit/testprocess"
 )
@@ -14,6 +14,7 @@ import (
 const (
 	timedTokens  = 48
 	slowestRatio = 1.05
+	speedRounds  = 20 // at most, in the first tenth and in the last
 )
 
 var (
@@ -28,39 +29,30 @@ var (
 type speed struct{ ours, probe [len(depths)][]float64 }
 
 func (s *soak) measure(ctx context.Context, into *speed) error {
-	port, err := process.FreePort()
+	probe, err := startBare(ctx, s.server.Engine, s.files[mainModel])
 	if err != nil {
 		return err
 	}
-	address := "127.0.0.1:" + port
-	probe, err := process.Start(process.Spec{Path: s.server.Engine, Args: []string{
-		"--offline", "--host", "127.0.0.1", "--port", port, "-m", s.files[mainModel], "-c", "2048", "-np", "1", "-t", "1", "--no-warmup",
-	}})
-	if err != nil {
-		return err
-	}
-	defer probe.Kill()
+	defer probe.Close()
 	if err := s.rest(ctx); err != nil {
 		return err
 	}
 	for d, depth := range depths {
-		fixed := generation(completions, mainModel, []string{testmodel.Words(depth, depth)}, timedTokens, true)
+		fixed := generation(testclient.Completions, mainModel, []string{testmodel.Words(depth, depth)}, timedTokens, true)
 		timed := func(url string) (float64, error) {
 			began := time.Now()
-			if r := fixed.send(ctx, url); !r.answered() {
+			if r := fixed.send(ctx, url); !r.Answered() {
 				return 0, fmt.Errorf("%s: %v", url, r)
 			}
 			return time.Since(began).Seconds(), nil
 		}
 		// The first time reads the prompt, and is not counted.
-		_, err := timed(s.server.URL)
-		err = errors.Join(err, testprocess.Await(ctx, probe, func(context.Context) error {
-			_, err := timed("http://" + address)
-			return err
-		}))
+		_, ourErr := timed(s.server.URL)
+		_, bareErr := timed(probe.URL)
+		err := errors.Join(ourErr, bareErr)
 		for pair := 0; pair < timedPairs[d] && err == nil; pair++ {
 			ours, ourErr := timed(s.server.URL)
-			bare, bareErr := timed("http://" + address)
+			bare, bareErr := timed(probe.URL)
 			into.ours[d] = append(into.ours[d], ours)
 			into.probe[d] = append(into.probe[d], bare)
 			err = errors.Join(ourErr, bareErr)
@@ -78,15 +70,15 @@ func (s *speed) againstProbe(d int) float64 {
 	for i, ours := range s.ours[d] {
 		ratios = append(ratios, ours/s.probe[d][i])
 	}
-	return median(ratios)
+	return testprocess.Median(ratios)
 }
 
 func (s *soak) checkSpeed(first, last *speed) {
 	for d, depth := range depths {
 		ratio := last.againstProbe(d) / first.againstProbe(d)
 		figures := fmt.Sprintf("%d tokens at depth %d: %.1f ms in the first tenth and %.1f in the last; the probe %.1f and %.1f; against it, %+.1f%% (%d pairs each)",
-			timedTokens, depth, 1e3*median(first.ours[d]), 1e3*median(last.ours[d]),
-			1e3*median(first.probe[d]), 1e3*median(last.probe[d]), 100*(ratio-1), len(last.ours[d]))
+			timedTokens, depth, 1e3*testprocess.Median(first.ours[d]), 1e3*testprocess.Median(last.ours[d]),
+			1e3*testprocess.Median(first.probe[d]), 1e3*testprocess.Median(last.probe[d]), 100*(ratio-1), len(last.ours[d]))
 		if s.short {
 			fmt.Println("-   ", figures, "(not judged)")
 		} else {

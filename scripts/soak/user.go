@@ -6,21 +6,19 @@ import (
 	"strings"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/testkit/testclient"
 	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
+
+// longestChat, in bytes, keeps the users' chats within the starting window.
+const longestChat = 4000
 
 // user makes requests as a client would: mostly the next turn of one of a few
 // conversations, which together outnumber the server's slots.
 type user struct {
 	random  *rand.Rand
-	chats   [3]chat
-	waiting *chat // for its answer
-}
-
-type chat struct {
-	model string
-	route route
-	turns []string // the user's and the assistant's, in turn
+	chats   [3]call // the last request of each
+	waiting *call   // the chat whose answer is due
 }
 
 func newUser(seed, index int) *user {
@@ -38,57 +36,93 @@ func pick[T any](u *user, choices ...T) T { return choices[u.random.IntN(len(cho
 func (u *user) next() call {
 	u.waiting = nil
 	switch {
-	case u.chance(8):
-		return call{route: pick(u, embeddingRoutes...), body: object{"model": embedder, "input": []string{u.words(1, 60), u.words(1, 20)}}}
-	case u.chance(2):
-		return call{route: rerankRoute, body: object{"model": reranker, "query": u.words(2, 8), "documents": []string{u.words(5, 40), u.words(5, 40)}}}
+	case u.chance(5):
+		return generation(pick(u, testclient.OllamaEmbed, testclient.Embeddings), embedder, []string{u.words(1, 40), u.words(1, 10)}, 0, false)
 	case u.chance(1):
-		c := generation(pick(u, textRoutes...), u.words(1, 1)+"-typo", []string{"hello"}, 1, u.chance(50))
+		return generation(testclient.Rerank, reranker, []string{u.words(2, 8), u.words(5, 20), u.words(5, 20)}, 0, false)
+	case u.chance(1):
+		c := generation(pick(u, testclient.Generating...), u.words(1, 1)+"-typo", []string{"hello"}, 1, u.chance(50))
 		c.wantStatus = http.StatusNotFound
 		return c
 	}
 	return u.nextTurn()
 }
 
-func (u *user) nextTurn() call {
-	chat := &u.chats[u.random.IntN(len(u.chats))]
-	if len(chat.turns) == 0 || u.chance(15) {
-		chat.model = mainModel
-		chat.route = pick(u, textRoutes...)
-		chat.turns = nil
-		if u.chance(12) {
-			chat.model = pick(u, "window", "recurrent")
+// newChat keeps its dialect and its tools, thinking or format for all its turns.
+func (u *user) newChat(model string) call {
+	c := generation(pick(u, testclient.Chats...), model, nil, 0, false)
+	switch {
+	case model == callerModel:
+		c.Tools = true
+		c.PastCalls = true
+	case u.chance(20):
+		c.Dialect = pick(u, testclient.Generating...)
+	case u.chance(30):
+		c.Tools = true
+		c.Think = u.chance(50)
+	default:
+		c.Think = u.chance(60)
+		c.Format = !c.Think
+		if u.chance(20) {
+			c.Dialect = testclient.OllamaGenerate
 		}
-	}
-	question := u.words(1, 24)
-	if u.chance(0.5) {
-		question = u.words(300, 1500)
-	}
-	limit := 1 + u.random.IntN(16)
-	if u.chance(2) {
-		limit = 100
-	}
-	chat.turns = append(chat.turns, question)
-	u.waiting = chat
-	if u.chance(4) {
-		c := generation(chat.route, chat.model, chat.turns, 2000, u.chance(70))
-		c.leaveAfter = time.Duration(1+u.random.IntN(60)) * time.Millisecond
-		return c
-	}
-	c := generation(chat.route, chat.model, chat.turns, limit, u.chance(70))
-	c.slowReader = u.chance(4)
-	if chat.model != mainModel && strings.HasPrefix(chat.route.path, "/api/") && u.chance(1) {
-		c.body["keep_alive"] = 0 // standby, and a resume for the next one
 	}
 	return c
 }
 
-// heard adds an answer to its conversation. One without an answer is given up.
-func (u *user) heard(answer string) {
-	if chat := u.waiting; chat != nil {
-		chat.turns = append(chat.turns, answer)
-		if strings.TrimSpace(answer) == "" {
-			chat.turns = nil
-		}
+func (u *user) chooseModel() string {
+	switch {
+	case u.chance(4):
+		return pick(u, slidingModel, recurrentModel)
+	case u.chance(5):
+		return callerModel
+	case u.chance(40):
+		return changingModel
+	}
+	return mainModel
+}
+
+func (u *user) nextTurn() call {
+	chat := &u.chats[u.random.IntN(len(u.chats))]
+	if len(chat.Turns) == 0 || len(strings.Join(chat.Turns, " ")) > longestChat || u.chance(20) {
+		*chat = u.newChat(u.chooseModel())
+	}
+	question := u.words(1, 12)
+	if len(chat.Turns) == 0 && u.chance(1) {
+		question = u.words(300, 900)
+	}
+	chat.Turns = append(chat.Turns, question)
+	u.waiting = chat
+
+	c := *chat
+	c.Stream = u.chance(70)
+	switch {
+	case u.chance(2):
+		c.Limit = 2000
+		c.leaveAfter = time.Duration(1+u.random.IntN(60)) * time.Millisecond
+	case c.Model == callerModel: // it stops by itself
+	case u.chance(1):
+		c.Limit = 60
+	default:
+		c.Limit = 2 + u.random.IntN(5)
+	}
+	c.SlowReader = u.chance(2)
+	if c.Model != mainModel && strings.HasPrefix(c.Dialect.Path, "/api/") && u.chance(0.2) {
+		c.Extra = testclient.Object{"keep_alive": 0} // standby, and a resume for the next one
+	}
+	return c
+}
+
+// addAnswer adds an answer to its conversation. One without an answer is given up.
+func (u *user) addAnswer(r testclient.Reply) {
+	chat := u.waiting
+	switch {
+	case chat == nil:
+	case !r.Answered():
+		chat.Turns = nil
+	case chat.PastCalls:
+		chat.Turns = append(chat.Turns, r.Calls[0].Arguments)
+	default:
+		chat.Turns = append(chat.Turns, r.Text+r.Reasoning)
 	}
 }
