@@ -124,7 +124,7 @@ func eventNote(e timing.Event) string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s", e.Kind, e.Reason))
 }
 
-// timelineOf has a lane for each model, with when it worked and what befell it.
+// timelineOf has a lane for each model, with when it worked and what happened to it.
 func timelineOf(history timing.History) *web.Timeline {
 	timeline := &web.Timeline{Title: "Timeline"}
 	add := func(model string, span web.Span) {

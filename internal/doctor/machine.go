@@ -29,7 +29,7 @@ const (
 // AddMachine examines this machine, the logs that Ollama and Jan keep on it,
 // and the history in evenpace's home. What cannot be read becomes a note.
 func (e *Examination) AddMachine(ctx context.Context, home string) {
-	facts := host.Look(ctx, watchLoadFor)
+	facts := host.Observe(ctx, watchLoadFor)
 	e.machine = append(e.machine, diagnose.Machine(facts)...)
 	e.sources = append(e.sources, Source{Name: "this machine", Kind: "machine", Detail: describeMachine(facts)})
 	for _, gpu := range facts.GPUs {

@@ -77,7 +77,7 @@ func TestThreads(t *testing.T) {
 }
 
 func TestThisMachine(t *testing.T) {
-	facts := Look(t.Context(), time.Millisecond)
+	facts := Observe(t.Context(), time.Millisecond)
 	if facts.CPU.Logical != runtime.NumCPU() || Threads() < 1 || Threads() > runtime.NumCPU() {
 		t.Errorf("CPUs: %+v", facts.CPU)
 	}

@@ -97,21 +97,21 @@ type Facts struct {
 	GPUError error
 }
 
-// Look gathers the facts, watching the load for a while, or until ctx ends.
-func Look(ctx context.Context, watch time.Duration, engines ...int) Facts {
+// Observe gathers the facts, watching the load for a while, or until ctx ends.
+func Observe(ctx context.Context, watch time.Duration, engines ...int) Facts {
 	before := ReadCounters(engines...)
 	select {
 	case <-ctx.Done():
 	case <-time.After(watch):
 	}
 	load := ReadCounters(engines...).Since(before)
-	facts := Glance(ctx)
+	facts := Snapshot(ctx)
 	facts.Load = load
 	return facts
 }
 
-// Glance gathers the facts that take no watching: all but the load.
-func Glance(ctx context.Context) Facts {
+// Snapshot gathers the facts that take no watching: all but the load.
+func Snapshot(ctx context.Context) Facts {
 	facts := Facts{CPU: CPUs()}
 	facts.Memory, _ = ReadMemory()
 	facts.GPUs, facts.GPUError = GPUs(ctx)

@@ -27,11 +27,11 @@ func (r *round) long(name string) step {
 	return step{name: name, prompt: r.fit(r.ctx, r.longSize, r.newText().story), maxTokens: 2, fixedLimit: true}
 }
 
-func (r *round) stream(name string, stay func(chunks int) bool) step {
+func (r *round) stream(name string, keepReading func(chunks int) bool) step {
 	s := r.brief(name)
 	s.maxTokens = min(streamTokens, r.window/8)
 	s.fixedLimit = true
-	s.stay = stay
+	s.keepReading = keepReading
 	return s
 }
 
@@ -85,7 +85,7 @@ func streamBesideLong(r *round) {
 		sent    bool
 		read    atomic.Bool
 	)
-	stay := func(chunks int) bool {
+	keepReading := func(chunks int) bool {
 		if chunks == underWay && !sent {
 			sent = true
 			reading.Go(func() {
@@ -96,7 +96,7 @@ func streamBesideLong(r *round) {
 		return !read.Load()
 	}
 	// An answer that ends early is asked for again.
-	stream := r.stream("stream", stay)
+	stream := r.stream("stream", keepReading)
 	for !read.Load() {
 		if answer := r.ask(stream); len(answer.Arrivals) < underWay {
 			break
@@ -125,7 +125,7 @@ func abandon(r *round) {
 	if r.wants("prompt") {
 		long := r.long("prompt")
 		next := r.brief("after-prompt")
-		long.patience = headStart(alone)
+		long.leaveAfter = headStart(alone)
 		if answer := r.ask(long); len(answer.Arrivals) > 0 {
 			r.skip(tooQuick)
 		} else {

@@ -41,8 +41,8 @@ type step struct {
 	unnumbered  bool
 	traced      bool
 	concurrency int
-	stay        func(chunks int) bool
-	patience    time.Duration
+	keepReading func(chunks int) bool
+	leaveAfter  time.Duration
 }
 
 func (r *round) stopped() bool { return r.ctx.Err() != nil }
@@ -87,8 +87,8 @@ func (r *round) ask(s step) endpoint.Answer {
 	}
 	request := endpoint.Request{
 		Model: cmp.Or(s.model, r.Model), Messages: s.messages, NumCtx: cmp.Or(s.numCtx, r.numCtx),
-		MaxTokens: min(s.maxTokens, max(r.window-s.tokens, 1)), // vLLM refuses more than fits
-		Stay:      s.stay, Patience: s.patience,
+		MaxTokens:   min(s.maxTokens, max(r.window-s.tokens, 1)), // vLLM refuses more than fits
+		KeepReading: s.keepReading, LeaveAfter: s.leaveAfter,
 	}
 	before := r.counters()
 	started := r.begin(s, request.Model)

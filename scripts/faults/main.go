@@ -80,7 +80,7 @@ func run(ctx context.Context, dir string) error {
 	}
 
 	began := time.Now()
-	others := host.Look(ctx, time.Second).Load.Others
+	others := host.Observe(ctx, time.Second).Load.Others
 	var missed []string
 	fmt.Print("| Fault | Target | Result | Met |\n|---|---|---|---|\n")
 	for _, r := range selected {

@@ -58,7 +58,7 @@ func (s *server) load(ctx context.Context) (err error) {
 
 func (s *server) chat(ctx context.Context, prompt string, tokens int, each func(chunks int) bool) (endpoint.Answer, error) {
 	answer, err := s.endpoint.Chat(ctx, endpoint.Request{
-		Model: modelName, Messages: []endpoint.Message{{Role: "user", Content: prompt}}, MaxTokens: tokens, Stay: each,
+		Model: modelName, Messages: []endpoint.Message{{Role: "user", Content: prompt}}, MaxTokens: tokens, KeepReading: each,
 	})
 	// The model never stops by itself, so any other length is a broken answer.
 	if err == nil && answer.Usage.CompletionTokens != tokens {

@@ -61,7 +61,7 @@ func run(ctx context.Context, dir, binary string) (err error) {
 		}
 	}
 	began := time.Now()
-	others := host.Look(ctx, time.Second).Load.Others
+	others := host.Observe(ctx, time.Second).Load.Others
 	missed := 0
 	fmt.Print("| Case | Target | Result | Met |\n|---|---|---|---|\n")
 	for i, r := range rows {

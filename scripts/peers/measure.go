@@ -61,7 +61,7 @@ func (b *bench) file(e experiment, k kind, extension string) string {
 }
 
 // measure takes the servers in turn, round by round and in alternating order,
-// so that a busy spell of the machine falls on all alike.
+// so that a busy period of the machine falls on all alike.
 func (b *bench) measure(ctx context.Context, e experiment) (measured, error) {
 	var trials []*trial
 	var failures []error

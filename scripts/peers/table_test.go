@@ -38,7 +38,7 @@ func TestVerdicts(t *testing.T) {
 		}
 	}
 
-	// A slow spell that falls on both servers leaves their difference as it was.
+	// A slow period that falls on both servers leaves their difference as it was.
 	m := measured{evenpace: pass(0.103, 0.503, 0.203), llama: pass(0.1, 0.5, 0.2)}
 	if r := m.added("", "case"); r.result != "+3.0 ms (+3.0 to +3.0)" || r.verdict != "met" {
 		t.Errorf("%+v", r)

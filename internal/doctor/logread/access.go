@@ -154,7 +154,7 @@ func (s *session) served(r *timing.Record, route *route, status int) {
 		l.ready = true
 		s.finishLoad()
 	}
-	m := s.loads.serving(r, route.embeds)
+	m := s.loads.modelOfRequest(r, route.embeds)
 	if t := s.engines.lastTimed(); t != nil && !route.embeds {
 		m = t.model
 	}
@@ -167,7 +167,7 @@ func (s *session) served(r *timing.Record, route *route, status int) {
 			Logged: timing.LoggedEvent{Line: r.Logged.Line, Text: r.Logged.Text}})
 	}
 	if r.Outcome != timing.Rejected {
-		s.engines.claim(s.now)
+		s.engines.dateLastTask(s.now)
 		m.served = true
 		m.displaced = false
 		if !r.Start.IsZero() {
@@ -198,9 +198,9 @@ func outcomeOf(status int) timing.Outcome {
 	return timing.Failed
 }
 
-// serving guesses the model of a request, which an access line does not name:
+// modelOfRequest guesses the model of a request, which an access line does not name:
 // the one that was loaded while it waited, or else the latest of its kind.
-func (all *loads) serving(r *timing.Record, embeds bool) *model {
+func (all *loads) modelOfRequest(r *timing.Record, embeds bool) *model {
 	latest := all.current()
 	if !latest.served && r.Outcome != timing.Rejected && !r.Start.IsZero() && dated(latest.began) &&
 		r.Start.Before(latest.began.Add(stampError)) {

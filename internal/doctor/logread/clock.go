@@ -15,9 +15,9 @@ const lookBack = 160
 // yearless stands in for the year that vLLM leaves out. It has a 29 February.
 const yearless = 2000
 
-// shaped reads the numbers at the start of a text that has a shape such as
+// matchDigits reads the numbers at the start of a text that has a layout such as
 // "00:00:00", in which a zero stands for a digit and a space for any byte.
-func shaped(text []byte, shape string) (numbers [7]int, ok bool) {
+func matchDigits(text []byte, shape string) (numbers [7]int, ok bool) {
 	if len(text) < len(shape) {
 		return numbers, false
 	}
@@ -50,7 +50,7 @@ func slogStamp(h *hit) time.Time {
 	if at < 0 {
 		return time.Time{}
 	}
-	n, ok := shaped(before[at+len("time="):], "0000-00-00T00:00:00.000")
+	n, ok := matchDigits(before[at+len("time="):], "0000-00-00T00:00:00.000")
 	if !ok {
 		return time.Time{}
 	}
@@ -73,7 +73,7 @@ func uptimeStamp(h *hit) time.Time {
 			return time.Time{}
 		}
 		start := end - len(".00.000")
-		n, ok := shaped(before[start:], shape)
+		n, ok := matchDigits(before[start:], shape)
 		if !ok {
 			continue
 		}
@@ -95,7 +95,7 @@ func vllmStamp(h *hit) time.Time {
 		if end < 2 {
 			return time.Time{}
 		}
-		if n, ok := shaped(before[end-2:], shape); ok {
+		if n, ok := matchDigits(before[end-2:], shape); ok {
 			return date(yearless, n[0], n[1], n[2], n[3], n[4])
 		}
 	}

@@ -12,7 +12,7 @@ import (
 // little longer than the last prompt and its answer.
 type conversations struct {
 	// Lengths also line up by chance, and then as often backwards as forwards.
-	// Following both tells a rule how much to make of it.
+	// Following both directions lets package diagnose estimate how many matches are chance.
 	forwards, backwards chains
 }
 
@@ -57,7 +57,7 @@ func (c *chains) extend(now turn, fits func(earlier turn) bool) (previous turn) 
 }
 
 func (c *conversations) follow(t *task) {
-	if t.orphan() {
+	if t.abandoned() {
 		return // its answer is not part of any conversation
 	}
 	now := turn{prompt: t.PromptTokens, end: t.PromptTokens + t.AnswerTokens}

@@ -7,7 +7,7 @@ import (
 	"github.com/evenpace/evenpace/internal/observe/timing"
 )
 
-// crashPhrases are the last words of llama.cpp, and what the system says of it.
+// crashPhrases are what llama.cpp prints as it dies, and what the system logs about that.
 var crashPhrases = []phrase{
 	{text: "GGML_ASSERT(", apply: crashed("an assertion failed")},
 	{text: "GGML_ASSERT: ", apply: crashed("an assertion failed")},

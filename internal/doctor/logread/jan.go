@@ -15,7 +15,7 @@ var janPhrases = []phrase{
 	{text: "llama_server_context.cc", server: timing.Jan},
 	{text: "tauri_plugin_llamacpp", server: timing.Jan},
 	{text: `llama_model_path":"`, apply: func(s *session, h *hit) {
-		s.reboot()
+		s.serverRestarted()
 		s.beginLoad(modelName(h.after(maxWord)), h)
 	}},
 	{text: "Load model success", apply: func(s *session, h *hit) {
@@ -31,8 +31,8 @@ var janPhrases = []phrase{
 			t.PromptTokens = h.int(0) - t.AnswerTokens - 1
 		}
 	}},
-	{text: "send stream with transfer-encoding chunked", apply: (*session).janAsked},
-	{text: "sent the non stream", apply: (*session).janAsked},
+	{text: "send stream with transfer-encoding chunked", apply: (*session).janRequest},
+	{text: "sent the non stream", apply: (*session).janRequest},
 	{text: "Connection closed or buffer is null", server: timing.Jan, apply: func(s *session, _ *hit) { s.jan.closed = true }},
 	{text: "slot unavailable", apply: func(s *session, h *hit) {
 		if s.jan.waiting {
@@ -50,14 +50,14 @@ type jan struct {
 
 func janStamp(h *hit) time.Time {
 	const shape = "0000-00-00T00:00:00.000Z "
-	n, ok := shaped(h.before(len(shape)), shape[:len(shape)-2])
+	n, ok := matchDigits(h.before(len(shape)), shape[:len(shape)-2])
 	if !ok {
 		return time.Time{}
 	}
 	return date(n[0], n[1], n[2], n[3], n[4], n[5])
 }
 
-func (s *session) janAsked(*hit) { s.jan = jan{waiting: true} }
+func (s *session) janRequest(*hit) { s.jan = jan{waiting: true} }
 
 func (s *session) janLaunch(h *hit) {
 	e := s.engineOf(h)

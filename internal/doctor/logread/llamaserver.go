@@ -59,9 +59,9 @@ var llamaServerPhrases = []phrase{
 		s.event(timing.PromptCut, h, func(e *timing.Event) { e.Logged.Limit = h.int(0) })
 	}},
 	{text: "request (%d tokens) exceeds the available context size (%d tokens)", apply: (*session).tooLong},
-	{text: "request exceeds the available context size", apply: notes(timing.TooLong)},
-	{text: "failed to find free space in the KV cache", server: timing.LlamaServer, apply: notes(timing.KVFull)},
-	{text: "purging slot %d with %d tokens", apply: notes(timing.KVFull)},
+	{text: "request exceeds the available context size", apply: marksEvent(timing.TooLong)},
+	{text: "failed to find free space in the KV cache", server: timing.LlamaServer, apply: marksEvent(timing.KVFull)},
+	{text: "purging slot %d with %d tokens", apply: marksEvent(timing.KVFull)},
 
 	{text: "load_model: loading model", server: timing.LlamaServer, stamp: uptimeStamp, measured: true, apply: (*session).serverLoad},
 	{text: "n_slots = %d", apply: func(s *session, h *hit) {
@@ -154,7 +154,7 @@ func (s *session) serverLoad(h *hit) {
 		}
 	default:
 		if (s.server == timing.LlamaServer || s.server == timing.Jan) && !s.engines.waking && !s.engines.routed {
-			s.reboot()
+			s.serverRestarted()
 		}
 		s.beginLoad(modelName(h.after(maxWord)), h)
 	}

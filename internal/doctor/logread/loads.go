@@ -58,7 +58,7 @@ type options struct {
 
 type count int
 
-// The counts that zero, which is unknown, cannot stand for.
+// Special values of a count. Zero cannot serve, since it means unknown.
 const (
 	automatic count = -1
 	none      count = -2
@@ -205,8 +205,8 @@ func appendChange[T comparable](changes []string, name string, from, to T) []str
 	return append(changes, fmt.Sprintf("%s %v → %v", name, from, to))
 }
 
-// reboot forgets what was loaded, for a server that has started anew.
-func (s *session) reboot() {
+// serverRestarted forgets what was loaded, for a server that has started anew.
+func (s *session) serverRestarted() {
 	s.finishLoad()
 	s.stopEngines()
 	s.loads.boot++

@@ -44,7 +44,7 @@ var ollamaPhrases = append([]phrase{
 	"timed out waiting for llama runner to start -":                     (*session).ollamaTimedOut,
 	"timed out waiting for llama-server to start -":                     (*session).ollamaTimedOut,
 	"VRAM usage didn't recover within timeout\" seconds=%d":             (*session).ollamaVRAMWait,
-	"model requires more system memory (%d %w than is available (%d %w": notes(timing.OutOfMemory),
+	"model requires more system memory (%d %w than is available (%d %w": marksEvent(timing.OutOfMemory),
 
 	"llama-server reported out-of-memory during startup": func(s *session, h *hit) { s.abandonLoad(timing.OutOfMemory, h, "") },
 
@@ -61,13 +61,13 @@ var ollamaPhrases = append([]phrase{
 			e.Logged.Tokens = h.int(1)
 		})
 	},
-	"truncating input messages which exceed context length": notes(timing.PromptCut),
+	"truncating input messages which exceed context length": marksEvent(timing.PromptCut),
 	"context limit hit - shifting": func(s *session, h *hit) {
 		s.ollama.next.Logged.Shifts++
 		s.event(timing.ContextShift, h)
 	},
 	"prediction aborted, token repeat limit reached": func(s *session, _ *hit) { s.ollama.next.Outcome = timing.Repeating },
-	"request due to client closing the connection":   notes(timing.TurnedAway),
+	"request due to client closing the connection":   marksEvent(timing.TurnedAway),
 	`loading cache slot" id=%d cache=%d prompt=%d used=%d`: func(s *session, h *hit) {
 		r := &s.ollama.next
 		r.PromptTokens = h.int(2)
@@ -135,7 +135,7 @@ var (
 )
 
 func (s *session) ollamaStarted(h *hit) {
-	s.reboot()
+	s.serverRestarted()
 	settings := h.rest()
 	s.ollama.parallel = parallelSetting.intIn(settings)
 	s.access.resident = 0
@@ -158,9 +158,9 @@ func (s *session) ollamaDevice(h *hit) {
 	s.machine.sawGPU(name[:quotedLength(name)], h)
 }
 
-// figures is where the memory that Ollama reports belongs. Until 0.11.5 it
-// did so before the start of a load, and since then after.
-func (s *session) figures() *timing.LoggedEvent {
+// loadToDescribe returns the load that Ollama's memory figures belong to. Until
+// 0.11.5 it logged them before the start of a load, and since then after.
+func (s *session) loadToDescribe() *timing.LoggedEvent {
 	if l := s.loads.pending; l != nil && !l.ready && l.Layers == 0 {
 		return &l.Logged
 	}
@@ -168,12 +168,12 @@ func (s *session) figures() *timing.LoggedEvent {
 }
 
 func (s *session) ollamaFreeRAM(h *hit) {
-	figures := s.figures()
-	figures.FreeRAM = size(h.float(2), h.word(3))
-	figures.FreeVRAM = 0
+	loadToDescribe := s.loadToDescribe()
+	loadToDescribe.FreeRAM = size(h.float(2), h.word(3))
+	loadToDescribe.FreeVRAM = 0
 }
 
-func (s *session) ollamaFreeVRAM(h *hit) { s.figures().FreeVRAM += size(h.float(1), h.word(2)) }
+func (s *session) ollamaFreeVRAM(h *hit) { s.loadToDescribe().FreeVRAM += size(h.float(1), h.word(2)) }
 
 func (s *session) ollamaEstimate(h *hit) {
 	l := &s.ollama.upcoming
@@ -358,7 +358,7 @@ func (s *session) nameModel(h *hit) {
 	var name []byte
 	text, _, _ := bytes.Cut(h.after(100), []byte("\n"))
 	for word := range bytes.FieldsSeq(text) {
-		if _, stamp := shaped(word, "0000-00-00"); stamp || bytes.ContainsAny(word, `:|=["`) {
+		if _, stamp := matchDigits(word, "0000-00-00"); stamp || bytes.ContainsAny(word, `:|=["`) {
 			break
 		}
 		name = append(append(name, word...), ' ')

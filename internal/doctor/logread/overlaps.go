@@ -34,8 +34,8 @@ func (o *overlaps) end(t *task, stamp time.Time) {
 	t.to = o.clock
 }
 
-// hold takes a finished task, and gives those that can learn nothing more.
-// What it gives is valid until the next call.
+// hold takes a finished task, and returns the held ones that no later task can
+// overlap. The slice is valid until the next call.
 func (o *overlaps) hold(t *task, idle bool) []*task {
 	if o.given > heldTasks {
 		o.held = slices.Delete(o.held, 0, o.given-heldTasks)

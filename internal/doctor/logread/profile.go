@@ -46,7 +46,7 @@ func (p *profileRun) take(l line) bool {
 		p.begun = p.begun[:0]
 	}
 	// A console breaks an event into lines, at its width or after a space.
-	if (l.runsOn || bytes.HasSuffix(text, []byte(" "))) && len(text) < longestEvent && bytes.Contains(text[:min(len(text), maxPrefix)], []byte(`{"`)) {
+	if (l.unfinished || bytes.HasSuffix(text, []byte(" "))) && len(text) < longestEvent && bytes.Contains(text[:min(len(text), maxPrefix)], []byte(`{"`)) {
 		p.begun = append(p.begun[:0], text...)
 		p.begunAt = number
 		return false

@@ -52,7 +52,7 @@ func (r *repeats) mark(hits []hit) {
 			if position := r.count - int(uint32(r.count)-seen.position); seen.check == check && r.holds(position, id.hash) {
 				hits[i].repeat = true
 				r.replay = position + 1
-				r.takeBack(hits[:i], hits[i].service, position)
+				r.markPreceding(hits[:i], hits[i].service, position)
 				continue
 			}
 			*seen = keyed{check, uint32(r.count + 1)}
@@ -67,8 +67,9 @@ func (r *repeats) holds(position int, hash uint64) bool {
 	return position > max(0, r.count-remembered) && position <= r.count && r.hashes[position%remembered] == hash
 }
 
-// takeBack marks the hits that led up to a repeat as they led up to its original.
-func (r *repeats) takeBack(hits []hit, service string, original int) {
+// markPreceding also marks the hits just before a repeat, as far back as they
+// equal the hits before its original.
+func (r *repeats) markPreceding(hits []hit, service string, original int) {
 	for i, at := len(hits)-1, original-1; i >= 0 && r.count > original; i, at = i-1, at-1 {
 		if hits[i].repeat || hits[i].service != service || !r.holds(at, r.hashes[r.count%remembered]) {
 			return

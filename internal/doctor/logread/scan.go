@@ -118,7 +118,7 @@ func (s *scanner) add(l line) {
 	}
 	s.lines = append(s.lines, lineStart{len(s.text), l.number, s.service})
 	s.text = append(s.text, l.text...)
-	if !l.runsOn {
+	if !l.unfinished {
 		s.text = append(s.text, '\n')
 	}
 	if len(s.text) >= windowSize {

@@ -134,8 +134,8 @@ func (s *session) event(kind timing.Kind, h *hit, change ...func(*timing.Event))
 	s.log.addEvent(e)
 }
 
-// notes is the meaning of a phrase that only marks an event.
-func notes(kind timing.Kind) func(*session, *hit) {
+// marksEvent returns the apply function of a phrase that only marks an event.
+func marksEvent(kind timing.Kind) func(*session, *hit) {
 	return func(s *session, h *hit) { s.event(kind, h) }
 }
 

@@ -9,7 +9,7 @@ import (
 
 // swapPhrases are llama-swap's own, but for its access lines.
 var swapPhrases = []phrase{
-	{text: "llama-swap listening on", server: timing.LlamaSwap, apply: func(s *session, _ *hit) { s.reboot() }},
+	{text: "llama-swap listening on", server: timing.LlamaSwap, apply: func(s *session, _ *hit) { s.serverRestarted() }},
 	{text: "Health check passed on", server: timing.LlamaSwap, apply: func(s *session, h *hit) {
 		// The engine's own lines are there only if llama-swap was told to pass them on.
 		if l := s.loads.pending; l == nil || l.confirmed {

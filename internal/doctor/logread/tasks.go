@@ -106,7 +106,7 @@ func (s *session) launch(e *engine, id int, h *hit) *task {
 	// What has been timed and never released is over: not every log shows releases.
 	for _, t := range slices.Backward(e.running) {
 		if t.id == id || t.released || t.done && (id == noTask || t != e.latest) || len(e.running) > maxRunning {
-			s.retire(e, t)
+			s.finishTask(e, t)
 		}
 	}
 	if e.model == nil || e.port == "" {
@@ -191,7 +191,7 @@ func (s *session) answerTimed(h *hit) {
 	if !t.left.IsZero() && h.at.After(t.left) {
 		t.Logged.AfterLeaving = h.at.Sub(t.left)
 	}
-	if t.orphan() {
+	if t.abandoned() {
 		t.Outcome = timing.Cancelled
 		t.Logged.AfterLeaving = t.Total
 	}
@@ -201,8 +201,8 @@ func (s *session) answerTimed(h *hit) {
 	}
 }
 
-// orphan reports whether a task ran the last prompt again, for nobody.
-func (t *task) orphan() bool { return t.repeats > 0 && t.repeats == t.read }
+// abandoned reports whether a task ran the last prompt again, for nobody.
+func (t *task) abandoned() bool { return t.repeats > 0 && t.repeats == t.read }
 
 func (s *session) release(e *engine, id, held int, h *hit) {
 	t := e.task(id)
@@ -224,12 +224,12 @@ func (s *session) release(e *engine, id, held int, h *hit) {
 	t.released = true
 	t.held = held
 	if t.done || t.Outcome == timing.Cancelled {
-		s.retire(e, t)
+		s.finishTask(e, t)
 	}
 }
 
-// retire completes a task's record.
-func (s *session) retire(e *engine, t *task) {
+// finishTask completes a task's record.
+func (s *session) finishTask(e *engine, t *task) {
 	e.running = slices.DeleteFunc(e.running, func(other *task) bool { return other == t })
 	if t.warmUp || t.repeats > 0 && !t.done { // no client asked for it
 		return
@@ -254,7 +254,7 @@ func (s *session) retire(e *engine, t *task) {
 
 func (s *session) stopEngine(e *engine) {
 	for len(e.running) > 0 {
-		s.retire(e, e.running[0])
+		s.finishTask(e, e.running[0])
 	}
 	for _, r := range e.drain() {
 		s.log.records.add(&r.Record, *s.log.limit)
@@ -276,9 +276,9 @@ func (all *engines) lastTimed() *task {
 	return all.all[0].latest
 }
 
-// claim dates the task that ended last, which has no time of its own in
+// dateLastTask dates the task that ended last, which has no time of its own in
 // Ollama's log, by the access line that follows it.
-func (all *engines) claim(end time.Time) {
+func (all *engines) dateLastTask(end time.Time) {
 	if t := all.lastTimed(); t != nil {
 		all.all[0].latest = nil
 		if dated(end) {

@@ -12,11 +12,11 @@ import (
 // line is a line of the input without its wrappers, or a piece of a long one.
 // Its slices are valid only during the call that receives it.
 type line struct {
-	text    []byte
-	number  int
-	service []byte // the container, pod or unit that wrote it, if the wrapper says
-	raw     []byte // still escaped, if it is JSON
-	runsOn  bool   // the next line continues it without a break
+	text       []byte
+	number     int
+	service    []byte // the container, pod or unit that wrote it, if the wrapper says
+	raw        []byte // still escaped, if it is JSON
+	unfinished bool   // the next line continues it without a break
 }
 
 // maxReversed is the size of the largest newest-first log, which has to be held whole.
@@ -53,8 +53,8 @@ type unwrapper struct {
 	layout
 	emit func(line)
 
-	inLine, inJSON     bool // within a line that comes in pieces
-	unescaped, plained []byte
+	inLine, inJSON          bool // within a line that comes in pieces
+	unescaped, withoutCodes []byte
 }
 
 func (u *unwrapper) readBackwards(in io.Reader) error {
@@ -78,11 +78,11 @@ func (u *unwrapper) line(text []byte, number int, partial bool) {
 	for n := len(text); n > 0 && (text[n-1] == '\n' || text[n-1] == '\r'); n-- {
 		text = text[:n-1]
 	}
-	l := line{number: number, raw: text, runsOn: partial}
+	l := line{number: number, raw: text, unfinished: partial}
 	if u.width > 0 && len(text) >= u.width && utf8.RuneCount(text) == u.width {
-		l.runsOn = true
+		l.unfinished = true
 	}
-	text = stripEscapes(text, &u.plained)
+	text = stripEscapes(text, &u.withoutCodes)
 	if !u.inLine {
 		text = stripQuoting(text)
 		if u.prefix != nil {

@@ -86,7 +86,7 @@ type vllm struct {
 	run         int
 	received    int
 	open        int           // requests received and not aborted, since none last ran
-	orphan      timing.Record // what has run since the last of those was aborted
+	abandoned   timing.Record // what has run since the last of those was aborted
 	capacity    int           // of the KV cache, in tokens
 	speculative bool
 	isLoaded    bool
@@ -100,8 +100,8 @@ type vllm struct {
 
 // reporter follows the reports of one engine.
 type reporter struct {
-	last  timing.Interval
-	spell timing.Event // the stall or the idle time that is going on
+	last    timing.Interval
+	silence timing.Event // the stall or the idle time that is going on
 }
 
 const (
@@ -141,8 +141,8 @@ func (v *vllm) report(h *hit) {
 	if v.log.intervals.wantsNext() {
 		now.Text = reportText(h, now)
 	}
-	v.followSpell(e, now, follows, h)
-	v.followOrphan(now)
+	v.followSilence(e, now, follows, h)
+	v.followAbandoned(now)
 	v.serving = true
 	v.dead = false
 	e.last = now
@@ -167,8 +167,8 @@ func steady(before, now timing.Interval) bool {
 	return math.Abs(float64(now.Running-before.Running)) <= 0.15*float64(now.Running) && now.AnswerRate > 0
 }
 
-// followSpell tracks the reports in a row in which no token moved.
-func (v *vllm) followSpell(e *reporter, now timing.Interval, follows bool, h *hit) {
+// followSilence tracks the reports in a row in which no token moved.
+func (v *vllm) followSilence(e *reporter, now timing.Interval, follows bool, h *hit) {
 	var kind timing.Kind
 	switch {
 	case now.PromptRate > 0 || now.AnswerRate > 0:
@@ -177,58 +177,58 @@ func (v *vllm) followSpell(e *reporter, now timing.Interval, follows bool, h *hi
 	case now.KVUse == e.last.KVUse:
 		kind = timing.Stalled
 	}
-	if kind == e.spell.Kind && follows {
-		e.spell.Duration += now.Length
+	if kind == e.silence.Kind && follows {
+		e.silence.Duration += now.Length
 		return
 	}
-	v.endSpell(e)
+	v.endSilence(e)
 	if kind != "" {
-		e.spell = timing.Event{Kind: kind, Model: v.model, At: now.At, Duration: now.Length,
+		e.silence = timing.Event{Kind: kind, Model: v.model, At: now.At, Duration: now.Length,
 			Logged: timing.LoggedEvent{Line: h.line, Text: reportText(h, now)}}
 	}
 }
 
-func (v *vllm) endSpell(e *reporter) {
-	spell := e.spell
-	e.spell = timing.Event{}
-	if spell.Kind == timing.Stalled && spell.Duration >= shortestStall || spell.Kind == timing.Idled && spell.Duration >= shortestIdled {
-		spell.At = e.last.At
-		v.log.addEvent(spell)
+func (v *vllm) endSilence(e *reporter) {
+	silence := e.silence
+	e.silence = timing.Event{}
+	if silence.Kind == timing.Stalled && silence.Duration >= shortestStall || silence.Kind == timing.Idled && silence.Duration >= shortestIdled {
+		silence.At = e.last.At
+		v.log.addEvent(silence)
 	}
 }
 
 func (v *vllm) aborted(h *hit) {
 	v.open--
 	if v.open == 0 {
-		v.endOrphan()
-		v.orphan = timing.Record{Model: v.model, Outcome: timing.Cancelled, Logged: timing.LoggedRecord{Line: h.line, Text: h.excerpt()}}
+		v.endAbandoned()
+		v.abandoned = timing.Record{Model: v.model, Outcome: timing.Cancelled, Logged: timing.LoggedRecord{Line: h.line, Text: h.excerpt()}}
 	}
 	v.open = max(0, v.open)
 }
 
-// followOrphan adds up the reports in which answers go on although every
+// followAbandoned adds up the reports in which answers go on although every
 // request has been aborted.
-func (v *vllm) followOrphan(now timing.Interval) {
-	if v.orphan.Outcome != "" && v.open == 0 && now.Steady && now.PromptRate == 0 {
-		v.orphan.Logged.AfterLeaving += now.Length
+func (v *vllm) followAbandoned(now timing.Interval) {
+	if v.abandoned.Outcome != "" && v.open == 0 && now.Steady && now.PromptRate == 0 {
+		v.abandoned.Logged.AfterLeaving += now.Length
 	}
 	if now.Running+now.Waiting == 0 {
 		v.open = 0
-		v.endOrphan()
+		v.endAbandoned()
 	}
 }
 
-func (v *vllm) endOrphan() {
-	if v.orphan.Logged.AfterLeaving > 2*usualInterval {
-		v.log.records.add(&v.orphan, *v.log.limit)
+func (v *vllm) endAbandoned() {
+	if v.abandoned.Logged.AfterLeaving > 2*usualInterval {
+		v.log.records.add(&v.abandoned, *v.log.limit)
 	}
-	v.orphan = timing.Record{}
+	v.abandoned = timing.Record{}
 }
 
-func (v *vllm) endSpells() {
-	v.endOrphan()
+func (v *vllm) endSilences() {
+	v.endAbandoned()
 	for i := range v.engines {
-		v.endSpell(&v.engines[i])
+		v.endSilence(&v.engines[i])
 		v.engines[i].last = timing.Interval{}
 	}
 }
@@ -240,7 +240,7 @@ func (v *vllm) event(kind timing.Kind, h *hit) {
 }
 
 func (v *vllm) started(h *hit) {
-	v.endSpells()
+	v.endSilences()
 	v.log.Version = safeName(h.word(0))
 	v.model = safeName(h.word(1))
 	v.run++
@@ -305,7 +305,7 @@ func (v *vllm) crash(h *hit, detail string) {
 }
 
 func (v *vllm) finish(access uvicornLog) timing.History {
-	v.endSpells()
+	v.endSilences()
 	history := v.log.history(timing.VLLM, access.polls)
 	history.Requests = cmp.Or(access.requests, v.received)
 	return history

@@ -8,7 +8,7 @@ import (
 // constrain puts a request's constraints in the engine's own words. Engines
 // ignore what they do not know, so one that this engine lacks is refused here.
 func (e *Engine) constrain(body openaicompat.Body, req *infer.Request) error {
-	if e.maker == ollama {
+	if e.program == ollama {
 		switch {
 		case req.ToolChoice.Mode == infer.ToolsRequired:
 			return infer.Invalidf("tool_choice", "this model's engine, Ollama, cannot be made to call a tool: leave tool_choice out")
@@ -27,9 +27,9 @@ func (e *Engine) constrain(body openaicompat.Body, req *infer.Request) error {
 		return e.setGrammar(body, req.Format.Grammar)
 	case req.Completion == nil: // every engine takes a chat's response_format
 		return nil
-	case e.maker == llamaCpp:
+	case e.program == llamaCpp:
 		body["json_schema"] = openaicompat.Schema(req.Format)
-	case e.maker == vLLM || e.maker == sgLang:
+	case e.program == vLLM || e.program == sgLang:
 		body["response_format"] = openaicompat.Body{"type": "json_schema", "json_schema": openaicompat.Body{"name": "answer", "schema": openaicompat.Schema(req.Format)}}
 	default:
 		return infer.Errorf(infer.Unsupported, "this model's engine keeps to a JSON format only in a chat")
@@ -40,7 +40,7 @@ func (e *Engine) constrain(body openaicompat.Body, req *infer.Request) error {
 func (e *Engine) setGrammar(body openaicompat.Body, grammar string) error {
 	delete(body, "response_format")
 	delete(body, "grammar")
-	switch e.maker {
+	switch e.program {
 	case llamaCpp:
 		body["grammar"] = grammar
 	case vLLM:

@@ -20,7 +20,7 @@ import (
 // Engine is an engine.Engine that schedules its own requests.
 type Engine struct {
 	client  openaicompat.Client
-	maker   maker
+	program program
 	model   string // the engine's name for it
 	info    engine.Info
 	process *process.Process // nil for a URL
@@ -45,7 +45,7 @@ func (e *Engine) Rerank(ctx context.Context, query string, documents []string) (
 // Tokenize works on engines that have /tokenize, and is Unsupported on others.
 func (e *Engine) Tokenize(ctx context.Context, text string, addSpecial bool) ([]int32, error) {
 	body := openaicompat.Body{"model": e.model, "prompt": text, "add_special_tokens": addSpecial}
-	if e.maker == llamaCpp {
+	if e.program == llamaCpp {
 		body = openaicompat.Body{"model": e.model, "content": text, "add_special": addSpecial}
 	}
 	var reply struct {
@@ -81,7 +81,7 @@ func (e *Engine) explain(err error, verb string) error {
 
 // Ping shows that the engine answers. Only vLLM also counts its tokens.
 func (e *Engine) Ping(ctx context.Context) (int64, error) {
-	if e.maker == vLLM {
+	if e.program == vLLM {
 		return e.tokensCounted(ctx)
 	}
 	err := e.client.Get(ctx, "/v1/models", nil)

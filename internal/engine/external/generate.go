@@ -13,7 +13,7 @@ import (
 
 // Generate streams an answer.
 func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.Progress)) (engine.Outcome, error) {
-	if e.maker != llamaCpp && e.info.Window > 0 {
+	if e.program != llamaCpp && e.info.Window > 0 {
 		job.MaxTokens = min(job.MaxTokens, e.info.Window) // clients mean "at most", but vLLM refuses more
 	}
 	path, body, err := e.request(job)
@@ -25,7 +25,7 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 	// SGLang and older vLLM also refuse a limit that reaches past the window
 	// from the end of the prompt. Without the limit, the answer ends at the window.
 	if refused, ok := errors.AsType[*infer.Error](err); ok && refused.Kind == infer.TooLong &&
-		job.MaxTokens > 0 && outcome.AnswerTokens == 0 && e.maker != llamaCpp {
+		job.MaxTokens > 0 && outcome.AnswerTokens == 0 && e.program != llamaCpp {
 		job.MaxTokens = 0
 		return e.Generate(ctx, job, emit)
 	}
@@ -47,11 +47,11 @@ func (e *Engine) request(job engine.Job) (path string, body openaicompat.Body, e
 		return "", nil, err
 	}
 	body["model"] = e.model
-	if e.maker == vLLM && job.Request.Tenant != "" {
+	if e.program == vLLM && job.Request.Tenant != "" {
 		body["cache_salt"] = job.Request.Tenant // its prefix cache is otherwise shared between keys
 	}
 	options := job.Request.Options
-	switch e.maker {
+	switch e.program {
 	case vLLM, sgLang:
 		openaicompat.Set(body, "repetition_penalty", options.RepeatPenalty)
 		if options.TopK != nil && *options.TopK <= 0 {
@@ -77,7 +77,7 @@ func (e *Engine) completion(job engine.Job) (openaicompat.Body, error) {
 	switch {
 	case len(job.Images) > 0:
 		return nil, infer.Errorf(infer.Unsupported, "this model's engine takes images only in a chat")
-	case req.Logprobs && e.maker != llamaCpp:
+	case req.Logprobs && e.program != llamaCpp:
 		return nil, infer.Errorf(infer.Unsupported, "this model gives log-probabilities only in a chat")
 	}
 	body := openaicompat.Sampling(job)
@@ -91,7 +91,7 @@ func (e *Engine) completion(job engine.Job) (openaicompat.Body, error) {
 	if req.Logprobs {
 		body["logprobs"] = max(req.TopLogprobs, 1)
 	}
-	if job.MaxTokens == 0 && (e.maker == vLLM || e.maker == sgLang) {
+	if job.MaxTokens == 0 && (e.program == vLLM || e.program == sgLang) {
 		body["max_tokens"] = nil // left out, it would be 16
 	}
 	return body, nil

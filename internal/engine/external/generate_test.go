@@ -13,7 +13,7 @@ import (
 
 // scripted starts an engine of a maker, with a window of 64, whose chats are
 // answered by reply.
-func scripted(t *testing.T, owner maker, reply func(w http.ResponseWriter, body map[string]json.RawMessage)) engine.Engine {
+func scripted(t *testing.T, owner program, reply func(w http.ResponseWriter, body map[string]json.RawMessage)) engine.Engine {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `{"data":[{"id":"m","owned_by":%q,"max_model_len":64}]}`, owner)
@@ -75,7 +75,7 @@ func TestALimitIsClampedAndThenDropped(t *testing.T) {
 }
 
 func TestAGrammarIsSentInTheEnginesWordsOrRefused(t *testing.T) {
-	for owner, want := range map[maker]string{
+	for owner, want := range map[program]string{
 		llamaCpp: `"grammar":"G"`, vLLM: `"structured_outputs":{"grammar":"G"}`, sgLang: `"ebnf":"G"`, ollama: "", "other": "",
 	} {
 		var sent []byte

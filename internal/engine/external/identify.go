@@ -11,23 +11,23 @@ import (
 	"github.com/evenpace/evenpace/internal/engine/openaicompat"
 )
 
-// maker is the program behind an engine, where it has ways of its own. Any
-// other is sent the common part of the API only.
-type maker string
+// program names the software behind an engine, where it needs special handling.
+// Any other is sent the common part of the API only.
+type program string
 
 // The first three are what each calls the owner of its models.
 const (
-	vLLM     maker = "vllm"
-	sgLang   maker = "sglang"
-	llamaCpp maker = "llamacpp"
-	ollama   maker = "ollama"
+	vLLM     program = "vllm"
+	sgLang   program = "sglang"
+	llamaCpp program = "llamacpp"
+	ollama   program = "ollama"
 )
 
 // servedModel is an entry of /v1/models.
 type servedModel struct {
-	ID     string `json:"id"`
-	Owner  maker  `json:"owned_by"`
-	Window int    `json:"max_model_len"`
+	ID     string  `json:"id"`
+	Owner  program `json:"owned_by"`
+	Window int     `json:"max_model_len"`
 }
 
 // choose finds the engine's name for a model: the one that config.yaml gives,
@@ -55,12 +55,12 @@ func choose(served []servedModel, name, wanted string) (servedModel, error) {
 	return servedModel{}, fmt.Errorf("the engine has no model %q: set model in config.yaml to one of %s", name, strings.Join(ids, ", "))
 }
 
-// identify finds the maker, and asks what only that maker can tell.
+// identify finds the program, and asks what only that program can tell.
 func (e *Engine) identify(ctx context.Context, model servedModel) error {
 	ask, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	e.maker = model.Owner
-	switch e.maker {
+	e.program = model.Owner
+	switch e.program {
 	case vLLM, sgLang:
 	case llamaCpp:
 		var props struct {
@@ -77,9 +77,9 @@ func (e *Engine) identify(ctx context.Context, model servedModel) error {
 		var about struct {
 			Version string `json:"version"`
 		}
-		e.maker = ""
+		e.program = ""
 		if e.client.Get(ask, "/api/version", &about) == nil && about.Version != "" {
-			e.maker = ollama
+			e.program = ollama
 			return e.loadOllama(ctx)
 		}
 	}

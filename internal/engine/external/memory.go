@@ -16,7 +16,7 @@ import (
 // whatever the model's size.
 const vLLMShare = 0.92
 
-// estimate is what a command will take, as far as its words tell. Zero is unknown.
+// estimate is what a command will take, as far as its arguments tell. Zero is unknown.
 func estimate(command []string, gpus []host.GPU) (ram, vram int64) {
 	isVLLM := slices.ContainsFunc(command, func(arg string) bool {
 		return filepath.Base(arg) == "vllm" || strings.HasPrefix(arg, "vllm.entrypoints")

@@ -78,7 +78,7 @@ func answers(t *testing.T, e engine.Engine) {
 		t.Errorf("after the client left: %v", err)
 	}
 	if _, err := e.Ping(t.Context()); err != nil {
-		t.Errorf("pulse: %v", err)
+		t.Errorf("ping: %v", err)
 	}
 }
 

@@ -34,13 +34,13 @@ func (e *Engine) canSleep(ctx context.Context, m config.ExternalModel) bool {
 }
 
 // Sleep uses level 1, which keeps the weights in RAM. Level 2 would discard them.
-func (s sleeper) Sleep(ctx context.Context) error { return s.turn(ctx, "/sleep?level=1", true) }
+func (s sleeper) Sleep(ctx context.Context) error { return s.setSleeping(ctx, "/sleep?level=1", true) }
 
 // Wake brings the weights back to the GPU.
-func (s sleeper) Wake(ctx context.Context) error { return s.turn(ctx, "/wake_up", false) }
+func (s sleeper) Wake(ctx context.Context) error { return s.setSleeping(ctx, "/wake_up", false) }
 
-// turn waits for the new state too, since the route may answer before it is reached.
-func (s sleeper) turn(ctx context.Context, route string, asleep bool) error {
+// setSleeping waits for the new state too, since the route may answer before it is reached.
+func (s sleeper) setSleeping(ctx context.Context, route string, asleep bool) error {
 	if err := s.client.Post(ctx, route, nil, nil); err != nil {
 		return fmt.Errorf("%s: %w", route, err)
 	}

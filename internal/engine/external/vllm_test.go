@@ -160,7 +160,7 @@ func TestVLLMLimits(t *testing.T) {
 		t.Errorf("the error lacks the limit or the prompt's size: %+v", err)
 	}
 	if count, err := e.Ping(t.Context()); count != 2*(standInWindow-2) {
-		t.Errorf("pulse %d, %v; want the tokens generated", count, err)
+		t.Errorf("ping %d, %v; want the tokens generated", count, err)
 	}
 	if tokens, err := e.Tokenize(t.Context(), "one two three", true); len(tokens) != 3 {
 		t.Errorf("tokens %v, %v", tokens, err)

@@ -102,7 +102,7 @@ func (in *installer) place(ctx context.Context, r receipt, fill func() error) (B
 	if err == nil {
 		build, err = inspect(ctx, in.home, r.build(), in.machine)
 		if err != nil {
-			err = &unfitError{err}
+			err = &unusableError{err}
 		}
 	}
 	if err != nil {
@@ -118,7 +118,7 @@ func (r receipt) choose() error {
 	return writeJSON(r.dir+".json", r)
 }
 
-// unfitError is a build that this machine cannot use. Another variant may do.
-type unfitError struct{ error }
+// unusableError is a build that this machine cannot use. Another variant may do.
+type unusableError struct{ error }
 
-func (e *unfitError) Unwrap() error { return e.error }
+func (e *unusableError) Unwrap() error { return e.error }

@@ -28,7 +28,7 @@ const (
 // machine is what decides the right build.
 type machine struct {
 	os, arch string
-	vectors  string // the CPU feature that a good build uses, under llama.cpp's name
+	simd     string // the CPU feature that a good build uses, under llama.cpp's name
 	gpu      string // the maker of the best GPU; empty without one
 	rocm     bool   // AMD's runtime is installed
 }
@@ -38,11 +38,11 @@ var thisMachine = sync.OnceValue(func() machine {
 	m := machine{os: runtime.GOOS, arch: runtime.GOARCH}
 	switch {
 	case cpu.X86.HasAVX2:
-		m.vectors = "AVX2"
+		m.simd = "AVX2"
 	case cpu.X86.HasAVX:
-		m.vectors = "AVX"
+		m.simd = "AVX"
 	case cpu.ARM64.HasASIMDDP:
-		m.vectors = "DOTPROD"
+		m.simd = "DOTPROD"
 	}
 	switch m.os {
 	case "darwin":

@@ -34,7 +34,7 @@ func (in *installer) official(ctx context.Context, asked string) (Build, error) 
 	for i, backend := range backends {
 		var build Build
 		build, err = in.officialVariant(ctx, assets, backend, i < len(backends)-1)
-		if _, unfit := errors.AsType[*unfitError](err); !unfit || ctx.Err() != nil {
+		if _, unfit := errors.AsType[*unusableError](err); !unfit || ctx.Err() != nil {
 			return build, err
 		}
 		if i < len(backends)-1 {
@@ -47,7 +47,7 @@ func (in *installer) official(ctx context.Context, asked string) (Build, error) 
 func (in *installer) officialVariant(ctx context.Context, assets []asset, backend string, needsGPU bool) (Build, error) {
 	variant, archives := pickAssets(assets, in.machine, backend)
 	if archives == nil {
-		return Build{}, &unfitError{fmt.Errorf("%s has no %s build for %s/%s", Release, backend, in.machine.os, in.machine.arch)}
+		return Build{}, &unusableError{fmt.Errorf("%s has no %s build for %s/%s", Release, backend, in.machine.os, in.machine.arch)}
 	}
 	r := receipt{Source: Official, Variant: variant, Server: serverName(), dir: filepath.Join(enginesDir(in.home), Release+"-"+variant)}
 	fresh := false
@@ -62,14 +62,15 @@ func (in *installer) officialVariant(ctx context.Context, assets []asset, backen
 		if fresh {
 			_ = os.RemoveAll(r.dir)
 		}
-		return Build{}, &unfitError{fmt.Errorf("the %s build sees no GPU", backend)}
+		return Build{}, &unusableError{fmt.Errorf("the %s build sees no GPU", backend)}
 	}
 	return build, r.choose()
 }
 
 // fetch unpacks the archives side by side into dir.
 func (in *installer) fetch(ctx context.Context, archives []asset, dir string) error {
-	// One name serves, under the lock, and what a killed run left is overwritten.
+	// Every archive is downloaded to the same path. The lock makes that safe, and
+	// it overwrites what a killed run left.
 	file := filepath.Join(enginesDir(in.home), "download")
 	defer os.Remove(file)
 	for _, archive := range archives {

@@ -105,7 +105,7 @@ func TestWhatABuildSaysIsRead(t *testing.T) {
 }
 
 func TestWarnings(t *testing.T) {
-	m := machine{vectors: "AVX2", gpu: nvidia}
+	m := machine{simd: "AVX2", gpu: nvidia}
 	good := Build{CPUFeatures: []string{"AVX2"}, Devices: []Device{{}}}
 	silent := Build{Devices: good.Devices}
 	if got := append(warnings(good, m), warnings(silent, m)...); got != nil {

@@ -116,7 +116,7 @@ func stampFiles(path string) (string, error) {
 	return digest(stamp.String()), nil
 }
 
-// isScript is true for a wrapper, behind which the engine can change unseen.
+// isScript is true for a wrapper, behind which the engine can change without our noticing.
 func isScript(path string) bool {
 	f, err := os.Open(path)
 	if err != nil {
@@ -181,7 +181,7 @@ func (b Build) ask(ctx context.Context, args ...string) (string, error) {
 	return output, err
 }
 
-// run runs a program to its end. Its error ends with the program's last words.
+// run runs a program to its end. Its error ends with the last of the program's output.
 func run(ctx context.Context, spec process.Spec) (string, error) {
 	var output bytes.Buffer
 	spec.Output = &output

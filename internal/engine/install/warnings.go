@@ -21,8 +21,8 @@ func warnings(b Build, m machine) []string {
 	if m.gpu != "" && len(b.Devices) == 0 {
 		found = append(found, fmt.Sprintf("this llama-server does not see the machine's %s GPU, so models run on the CPU: %s", m.gpu, fix))
 	}
-	if m.vectors != "" && b.CPUFeatures != nil && !slices.Contains(b.CPUFeatures, m.vectors) {
-		found = append(found, fmt.Sprintf("this llama-server was built without %s, which this CPU has, so it is slower than it could be: %s", m.vectors, fix))
+	if m.simd != "" && b.CPUFeatures != nil && !slices.Contains(b.CPUFeatures, m.simd) {
+		found = append(found, fmt.Sprintf("this llama-server was built without %s, which this CPU has, so it is slower than it could be: %s", m.simd, fix))
 	}
 	return found
 }

@@ -32,12 +32,12 @@ var shell = "/bin/sh"
 // leads the group, so the child is never unguarded, and the group's id cannot
 // pass to a stranger while we may still signal it.
 type tree struct {
-	guard  *exec.Cmd // nil on a system without a shell
-	group  int
-	child  *os.Process
-	mu     sync.Mutex
-	closed bool
-	strays []*os.Process // descendants that may have left the group
+	guard   *exec.Cmd // nil on a system without a shell
+	group   int
+	child   *os.Process
+	mu      sync.Mutex
+	closed  bool
+	escaped []*os.Process // descendants that may have left the group
 }
 
 func startTree(cmd *exec.Cmd) (*tree, error) {
@@ -85,7 +85,7 @@ func (t *tree) terminate() bool {
 	if t.closed {
 		return false
 	}
-	t.noteStraysLocked()
+	t.noteEscapedLocked()
 	// A stopped process acts on SIGTERM only once it runs again.
 	return syscall.Kill(-t.group, syscall.SIGTERM) == nil && syscall.Kill(-t.group, syscall.SIGCONT) == nil
 }
@@ -94,7 +94,7 @@ func (t *tree) kill() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.closed {
-		t.noteStraysLocked()
+		t.noteEscapedLocked()
 		t.killLocked()
 	}
 }
@@ -105,7 +105,7 @@ func (t *tree) close() {
 	defer t.mu.Unlock()
 	t.closed = true
 	t.killLocked()
-	for _, stray := range t.strays {
+	for _, stray := range t.escaped {
 		_ = stray.Release()
 	}
 	if t.guard != nil {
@@ -115,14 +115,14 @@ func (t *tree) close() {
 
 func (t *tree) killLocked() {
 	_ = syscall.Kill(-t.group, syscall.SIGKILL)
-	for _, stray := range t.strays {
+	for _, stray := range t.escaped {
 		_ = stray.Kill()
 	}
 }
 
-// noteStraysLocked remembers the descendants outside the group. It must come
+// noteEscapedLocked remembers the descendants outside the group. It must come
 // before any signal: once their parents die, nothing leads to them.
-func (t *tree) noteStraysLocked() {
+func (t *tree) noteEscapedLocked() {
 	if t.child.Signal(syscall.Signal(0)) != nil {
 		return
 	}
@@ -139,7 +139,7 @@ func (t *tree) noteStraysLocked() {
 		delete(children, pid)
 		if group, err := syscall.Getpgid(pid); err == nil && group != t.group {
 			if stray, err := os.FindProcess(pid); err == nil {
-				t.strays = append(t.strays, stray)
+				t.escaped = append(t.escaped, stray)
 			}
 		}
 	}

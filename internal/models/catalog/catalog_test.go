@@ -272,28 +272,28 @@ func TestSweep(t *testing.T) {
 	c := must(Open(t.TempDir(), ""))
 	used := must(createFrom(c, "m", llama(""))).Weights
 	fresh := put(c, []byte("fresh"))
-	spent := put(c, []byte("spent"))
+	obsolete := put(c, []byte("spent"))
 	stale := put(c, []byte("stale"))
-	litter := []string{c.ownBlob(stale), c.PartialPath("old"), filepath.Join(c.dir, scratchDir, "killed")}
-	for _, path := range append(litter[1:], c.PartialPath("new")) {
+	leftovers := []string{c.ownBlob(stale), c.PartialPath("old"), filepath.Join(c.dir, scratchDir, "killed")}
+	for _, path := range append(leftovers[1:], c.PartialPath("new")) {
 		check(os.WriteFile(path, []byte("x"), 0o644))
 	}
 	old := time.Now().Add(-keepUnused - time.Hour)
-	for _, path := range []string{used, litter[0], litter[1]} {
+	for _, path := range []string{used, leftovers[0], leftovers[1]} {
 		check(os.Chtimes(path, old, old))
 	}
-	litter = append(litter, c.ownBlob(spent))
+	leftovers = append(leftovers, c.ownBlob(obsolete))
 
 	_, done, err := c.Scratch()
 	check(err)
-	check(c.Sweep(spent, filepath.Base(used)))
-	if slices.ContainsFunc(litter, func(path string) bool { return !exists(path) }) {
+	check(c.Sweep(obsolete, filepath.Base(used)))
+	if slices.ContainsFunc(leftovers, func(path string) bool { return !exists(path) }) {
 		t.Error("files were deleted under work in progress")
 	}
 	done()
 	check(c.Sweep())
-	if i := slices.IndexFunc(litter, exists); i >= 0 {
-		t.Errorf("%s was left", litter[i])
+	if i := slices.IndexFunc(leftovers, exists); i >= 0 {
+		t.Errorf("%s was left", leftovers[i])
 	}
 	if !exists(used) || !c.HasBlob(fresh) || !exists(c.PartialPath("new")) {
 		t.Error("a file that is still wanted was deleted")

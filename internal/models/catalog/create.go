@@ -177,7 +177,7 @@ func (c *Catalog) register(text, digest string, d definition) (Model, error) {
 		return Model{}, err
 	}
 	var created loaded
-	err = c.changing(func() ([]blob, error) {
+	err = c.changeNames(func() ([]blob, error) {
 		if _, err := c.resolve(d); err != nil {
 			return nil, infer.Invalidf("model", "model '%s' cannot be created: %v", name, err)
 		}
@@ -212,7 +212,7 @@ func (c *Catalog) Remove(text string) error {
 	if err != nil {
 		return err
 	}
-	return c.changing(func() ([]blob, error) {
+	return c.changeNames(func() ([]blob, error) {
 		old, _ := readRecord(c.recordPath(name)) // A damaged record can be removed too.
 		err := os.Remove(c.recordPath(name))
 		switch {

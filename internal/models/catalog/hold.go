@@ -38,12 +38,12 @@ func (m Model) files() []string {
 
 // release also deletes the files that were kept only for this request.
 func (c *Catalog) release(locks []*flock.Flock) {
-	spent := false
+	obsolete := false
 	for _, lock := range locks {
 		lock.Close()
-		spent = spent || exists(c.PartialPath(filepath.Base(lock.Path())+spentSuffix))
+		obsolete = obsolete || exists(c.PartialPath(filepath.Base(lock.Path())+obsoleteSuffix))
 	}
-	if spent {
+	if obsolete {
 		_ = c.Sweep() // a later sweep tries again
 	}
 }

@@ -195,9 +195,9 @@ func publish(file *os.File, path string) error {
 	return err
 }
 
-// changing runs a change to the names while no other goroutine or process
+// changeNames runs a change to the names while no other goroutine or process
 // makes one, and then deletes the blobs that it left unused.
-func (c *Catalog) changing(change func() (released []blob, err error)) error {
+func (c *Catalog) changeNames(change func() (released []blob, err error)) error {
 	lock := flock.New(filepath.Join(c.dir, "names.lock"))
 	if err := lock.Lock(); err != nil {
 		return fmt.Errorf("locking the model store: %w", err)

@@ -32,13 +32,13 @@ func (c *Catalog) Scratch() (dir string, done func(), err error) {
 	}, nil
 }
 
-// Sweep deletes what killed processes left behind, and those of the spent blobs
+// Sweep deletes what killed processes left behind, and those of the obsolete blobs
 // that no model uses. While other work goes on in the store, which may need
 // them, all of that waits for a later call.
-func (c *Catalog) Sweep(spent ...string) error {
-	return c.changing(func() ([]blob, error) {
-		for _, digest := range spent {
-			if err := c.markSpent(digest); err != nil {
+func (c *Catalog) Sweep(obsolete ...string) error {
+	return c.changeNames(func() ([]blob, error) {
+		for _, digest := range obsolete {
+			if err := c.markObsolete(digest); err != nil {
 				return nil, err
 			}
 		}
@@ -46,14 +46,14 @@ func (c *Catalog) Sweep(spent ...string) error {
 	})
 }
 
-const spentSuffix = ".spent"
+const obsoleteSuffix = ".spent"
 
-// markSpent has a later sweep delete a blob, unless a model uses it by then.
-func (c *Catalog) markSpent(digest string) error {
-	return os.WriteFile(c.PartialPath(blobName(digest)+spentSuffix), nil, 0o644)
+// markObsolete has a later sweep delete a blob, unless a model uses it by then.
+func (c *Catalog) markObsolete(digest string) error {
+	return os.WriteFile(c.PartialPath(blobName(digest)+obsoleteSuffix), nil, 0o644)
 }
 
-// sweep deletes the released blobs that no name uses, and litter. Whatever
+// sweep deletes the released blobs that no name uses, and leftover files. Whatever
 // cannot be deleted now, such as a file that a request holds, goes in a later
 // sweep. The caller holds the lock on the names.
 func (c *Catalog) sweep(released []blob) {
@@ -71,7 +71,7 @@ func (c *Catalog) sweep(released []blob) {
 	for _, b := range released {
 		name := blobName(b.Digest)
 		if !used[name] && CheckDigest(b.Digest) == nil && !removeUnlessHeld(c.ownBlob(name)) {
-			_ = c.markSpent(name) // without the mark, it goes when it is old
+			_ = c.markObsolete(name) // without the mark, it goes when it is old
 		}
 	}
 	c.deleteOlder(shardsDir, 0, used)
@@ -84,11 +84,11 @@ func (c *Catalog) sweep(released []blob) {
 	c.deleteOlder(scratchDir, 0, nil)
 	files, _ := os.ReadDir(filepath.Join(c.dir, partialDir))
 	for _, file := range files {
-		name, spent := strings.CutSuffix(file.Name(), spentSuffix)
-		if spent && !used[name] && !removeUnlessHeld(c.ownBlob(name)) {
+		name, obsolete := strings.CutSuffix(file.Name(), obsoleteSuffix)
+		if obsolete && !used[name] && !removeUnlessHeld(c.ownBlob(name)) {
 			continue
 		}
-		if spent || strings.HasSuffix(name, ".lock") {
+		if obsolete || strings.HasSuffix(name, ".lock") {
 			os.Remove(c.PartialPath(file.Name()))
 		}
 	}

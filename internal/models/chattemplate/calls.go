@@ -23,7 +23,7 @@ type CallForm struct {
 
 var (
 	callTag = regexp.MustCompile(`(?i)<\|?\w*calls?\|?>|\[\w*calls?\]`)
-	// A prompt that lists its tools so is of a family that is not told the form, but trained on it.
+	// Models whose prompts list tools this way are trained on Python calls, so the prompt does not describe the form.
 	pythonFamily = regexp.MustCompile(`List of tools: (\[|<\|tool_list_start\|>)`)
 	listing      = regexp.MustCompile(`^\s*\[|^[^.\n]*\b(list|array)\b`)
 )

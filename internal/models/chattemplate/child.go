@@ -43,18 +43,18 @@ func init() {
 	os.Exit(0)
 }
 
-var inspected sync.Map // a template's SHA-256 to a func() Findings
+var inspected sync.Map // a template's SHA-256 to a func() Inspection
 
 // Inspect renders a Jinja template without an engine, once for each template.
-func Inspect(template string) Findings {
+func Inspect(template string) Inspection {
 	if template == "" {
-		return Findings{}
+		return Inspection{}
 	}
-	once, _ := inspected.LoadOrStore(sha256.Sum256([]byte(template)), sync.OnceValue(func() Findings { return inChild(template) }))
-	return once.(func() Findings)()
+	once, _ := inspected.LoadOrStore(sha256.Sum256([]byte(template)), sync.OnceValue(func() Inspection { return inChild(template) }))
+	return once.(func() Inspection)()
 }
 
-func inChild(template string) (found Findings) {
+func inChild(template string) (found Inspection) {
 	self, err := os.Executable()
 	if err != nil {
 		return found

@@ -12,20 +12,20 @@ const plain = `{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}`
 func TestCapabilitiesComeFromThePrompt(t *testing.T) {
 	for name, c := range map[string]struct {
 		template string
-		want     Findings
+		want     Inspection
 	}{
-		"words alone":        {`{# tools, thinking #}No tools, no thinking.` + plain, Findings{}},
-		"calls but no tools": {plain + `{% for m in messages if m.tool_calls %}{{ m.tool_calls | tojson }}{% endfor %}`, Findings{}},
-		"refuses tools":      {`{% if tools %}{{ raise_exception('no') }}{% endif %}` + plain, Findings{}},
-		"tools and calls":    {`{{ tools | tojson }}{{ messages | tojson }}`, Findings{Tools: true, Thinks: true}},
-		"a switch":           {plain + `{% if enable_thinking %}/deep{% endif %}`, Findings{Thinks: true}},
-		"an open thought":    {plain + `<think>`, Findings{Thinks: true}},
-		"strips thoughts":    {strings.Replace(plain, "m.content", "m.content.split('</think>')[-1]", 1), Findings{Thinks: true}},
-		"typed parts":        {strings.Replace(plain, "m.content", "m.content[0].text", 1), Findings{}},
-		"no system":          {strings.Replace(plain, "messages", "messages if m.role != 'system'", 1), Findings{DropsSystem: true}},
+		"words alone":        {`{# tools, thinking #}No tools, no thinking.` + plain, Inspection{}},
+		"calls but no tools": {plain + `{% for m in messages if m.tool_calls %}{{ m.tool_calls | tojson }}{% endfor %}`, Inspection{}},
+		"refuses tools":      {`{% if tools %}{{ raise_exception('no') }}{% endif %}` + plain, Inspection{}},
+		"tools and calls":    {`{{ tools | tojson }}{{ messages | tojson }}`, Inspection{Tools: true, Thinks: true}},
+		"a switch":           {plain + `{% if enable_thinking %}/deep{% endif %}`, Inspection{Thinks: true}},
+		"an open thought":    {plain + `<think>`, Inspection{Thinks: true}},
+		"strips thoughts":    {strings.Replace(plain, "m.content", "m.content.split('</think>')[-1]", 1), Inspection{Thinks: true}},
+		"typed parts":        {strings.Replace(plain, "m.content", "m.content[0].text", 1), Inspection{}},
+		"no system":          {strings.Replace(plain, "messages", "messages if m.role != 'system'", 1), Inspection{DropsSystem: true}},
 		"tools but no calls": {
 			`{{ tools | tojson }} Write <|call|> and a list of calls.` + plain,
-			Findings{Tools: true, DropsCalls: true, Form: CallForm{Open: "<|call|>", List: true}}},
+			Inspection{Tools: true, DropsCalls: true, Form: CallForm{Open: "<|call|>", List: true}}},
 	} {
 		c.want.Rendered = true
 		if got := Inspect(c.template); got != c.want {

@@ -9,8 +9,8 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
-// Findings are what a Jinja template shows without an engine.
-type Findings struct {
+// Inspection is what a Jinja template shows without an engine.
+type Inspection struct {
 	// Rendered is false where the template needs more of Jinja than we have. The
 	// rest is then unknown.
 	Rendered      bool
@@ -21,18 +21,18 @@ type Findings struct {
 	Form                     CallForm
 }
 
-func inspect(source string) Findings {
+func inspect(source string) Inspection {
 	template, err := jinja.Compile(source)
 	if err != nil {
-		return Findings{}
+		return Inspection{}
 	}
 	r := &renderer{template: template}
 	plain := Render(r.render).chat(nil, user(question))
 	offering := Render(r.render).chat(tools, user(question))
 	if !shows(plain, question) || r.failed && offering == "" {
-		return Findings{}
+		return Inspection{}
 	}
-	found := Findings{Rendered: true}
+	found := Inspection{Rendered: true}
 	r.failed = false
 	if traits := probeTools(r.render); traits.Tools {
 		found.Tools = true

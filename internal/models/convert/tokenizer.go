@@ -89,7 +89,7 @@ func (m *merge) UnmarshalJSON(data []byte) error {
 
 func parseTokenizer(data []byte) (*tokenizer, error) {
 	t := &tokenizer{}
-	// A Unigram vocabulary is a list, which fails to decode: say the better thing.
+	// A Unigram vocabulary is a list, which fails to decode. Report its type, not that error.
 	if err := decode("tokenizer.json", data, t); err != nil && t.Model.Type != "Unigram" {
 		return nil, err
 	}

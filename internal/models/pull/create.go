@@ -182,7 +182,7 @@ func (j *job) addFile(ctx context.Context, f file) (digest string, err error) {
 	}
 	digest, err = j.copyIn(ctx, f, path, "copying")
 	if err == nil {
-		j.spent = append(j.spent, digest)
+		j.obsolete = append(j.obsolete, digest)
 	}
 	return digest, err
 }

@@ -133,7 +133,7 @@ func (j *job) fetchContent(ctx context.Context, from download.Origin, f file) ([
 	if err != nil {
 		return nil, err
 	}
-	j.spent = append(j.spent, digest)
+	j.obsolete = append(j.obsolete, digest)
 	path, _, err := j.catalog.Blob(digest)
 	if err != nil {
 		return nil, err

@@ -19,8 +19,8 @@ const (
 	mostHeader  = 64 << 20
 )
 
-// judge refuses a model that would not load on this machine.
-func (j *job) judge(name catalog.Name, preview catalog.Preview) error {
+// checkLoadable refuses a model that would not load on this machine.
+func (j *job) checkLoadable(name catalog.Name, preview catalog.Preview) error {
 	if preview.DraftHead {
 		return infer.Errorf(infer.Unsupported,
 			"model '%s' is a draft head, which speeds up another model and cannot answer alone: pull that model instead", name)
@@ -66,7 +66,7 @@ func (j *job) checkHeader(ctx context.Context, name catalog.Name, from download.
 		}
 		preview, err := j.previewStart(partial, length)
 		if err == nil {
-			err = j.judge(name, preview)
+			err = j.checkLoadable(name, preview)
 			if err != nil {
 				os.Remove(partial.Path)
 			}

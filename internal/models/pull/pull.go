@@ -109,8 +109,8 @@ type job struct {
 	scratch  string
 	progress func(Event)
 	lastSent time.Time
-	// spent are blobs to delete at the end, unless a model uses them.
-	spent []string
+	// obsolete are blobs to delete at the end, unless a model uses them.
+	obsolete []string
 	// fetched holds the digests of the files that are done, by their sums.
 	fetched map[string]string
 	// warnedOf is the model that was last said to need Ollama's engine.
@@ -128,7 +128,7 @@ func (p *Puller) run(ctx context.Context, progress func(Event), work func(*job) 
 	j := &job{Puller: p, scratch: scratch, progress: progress, fetched: map[string]string{}}
 	defer func() {
 		done()
-		_ = p.catalog.Sweep(j.spent...) // Otherwise they go once they are stale.
+		_ = p.catalog.Sweep(j.obsolete...) // Otherwise they go once they are stale.
 	}()
 	model, err := work(j)
 	if err != nil && ctx.Err() != nil {

@@ -50,7 +50,7 @@ func (j *job) pullFromRegistry(ctx context.Context, name catalog.Name) (catalog.
 		return catalog.Model{}, err
 	}
 	// The small layers go into the model's record.
-	j.spent = append(j.spent, digests...)
+	j.obsolete = append(j.obsolete, digests...)
 	j.say("verifying sha256 digest")
 	j.say("writing manifest")
 	return j.catalog.Import(name.String(), manifest)
@@ -87,7 +87,7 @@ func (j *job) checkManifest(ctx context.Context, r registry, manifest catalog.Ma
 	}
 	// A build that Ollama converted for stock llama.cpp may keep its old family.
 	if !manifest.ForStockEngine() {
-		if err := j.judge(r.name, catalog.PreviewArchitecture(config.Architecture)); err != nil {
+		if err := j.checkLoadable(r.name, catalog.PreviewArchitecture(config.Architecture)); err != nil {
 			return err
 		}
 	}

@@ -98,7 +98,7 @@ func (j *job) convertBlobs(ctx context.Context, digests map[string]string, quant
 	converted, err := j.convertFolder(ctx, dir, quant)
 	// A conversion that was cut short can be tried again without a download.
 	if err == nil || ctx.Err() == nil && infer.AsError(err).Kind == infer.Invalid {
-		j.spent = slices.AppendSeq(j.spent, maps.Values(digests))
+		j.obsolete = slices.AppendSeq(j.obsolete, maps.Values(digests))
 	}
 	return converted, err
 }

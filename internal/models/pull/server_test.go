@@ -204,7 +204,7 @@ func newPuller(home string) *Puller {
 	return p
 }
 
-// wantStored checks how many blobs a store has, and that it has no litter.
+// wantStored checks how many blobs a store has, and that it has no leftovers.
 func wantStored(t *testing.T, home string, blobs int) {
 	t.Helper()
 	for dir, want := range map[string]int{"blobs": blobs, "partial": 0, "scratch": 0} {

@@ -92,7 +92,7 @@ func TestExplain(t *testing.T) {
 			r.Shared = 4200 * time.Millisecond
 			r.SharedTokens = 10
 		}, "prefill-starves-decode", "lost 4"},
-		{"company at its normal speed", func(r *timing.Record, _ *timing.History) {
+		{"concurrency at its normal speed", func(r *timing.Record, _ *timing.History) {
 			r.Concurrency = 4
 			r.Answer = 5 * time.Second
 			r.NormalAnswer = 5 * time.Second

@@ -62,8 +62,8 @@ func Open(config Config) *Ledger {
 	l := &Ledger{config: config, wake: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{})}
 	l.withFile(func(tx *sql.Tx) error {
 		records, happened, err := lastOfBoth(tx, Recent)
-		l.records.recall(records)
-		l.events.recall(happened)
+		l.records.load(records)
+		l.events.load(happened)
 		return err
 	})
 	go l.run()

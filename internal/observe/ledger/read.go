@@ -25,7 +25,7 @@ var ErrNotFound = errors.New("no such request")
 func Read(home string, limit int) (timing.History, error) {
 	var records []timing.Record
 	var happened []timing.Event
-	err := consult(home, func(db querier) (err error) {
+	err := withReadOnly(home, func(db querier) (err error) {
 		records, happened, err = lastOfBoth(db, limit)
 		return err
 	})
@@ -43,7 +43,7 @@ func Find(home, id string) (timing.Record, timing.History, error) {
 	}
 	var records []timing.Record
 	var happened []timing.Event
-	err := consult(home, func(db querier) error {
+	err := withReadOnly(home, func(db querier) error {
 		found, err := requests.last(db, 1, "id = ?", id)
 		if err != nil || len(found) == 0 {
 			return err
@@ -63,8 +63,8 @@ func Find(home, id string) (timing.Record, timing.History, error) {
 	return pick(inOrder(records, happened), id)
 }
 
-// consult calls read on the home's ledger, if it has one, and changes nothing in it.
-func consult(home string, read func(querier) error) error {
+// withReadOnly calls read on the home's ledger, if it has one, and changes nothing in it.
+func withReadOnly(home string, read func(querier) error) error {
 	path := Path(home)
 	f, err := connect(path, "mode=ro")
 	if errors.Is(err, fs.ErrNotExist) {

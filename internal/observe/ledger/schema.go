@@ -43,7 +43,7 @@ type table[T any] struct {
 
 var requests = table[timing.Record]{"requests", func(r *timing.Record) map[string]any {
 	return map[string]any{
-		"id": &r.ID, "model": &r.Model, "route": &r.Route, "setup": &r.Setup, "start_ns": (*instant)(&r.Start),
+		"id": &r.ID, "model": &r.Model, "route": &r.Route, "setup": &r.Setup, "start_ns": (*unixNanos)(&r.Start),
 		"total_ns": &r.Total, "queue_ns": &r.Queue, "load_ns": &r.Load, "restore_ns": &r.Restore,
 		"prompt_ns": &r.Prompt, "answer_ns": &r.Answer, "recovery_ns": &r.Recovery, "first_token_ns": &r.FirstToken,
 		"normal_prompt_ns": &r.NormalPrompt, "normal_answer_ns": &r.NormalAnswer,
@@ -57,7 +57,7 @@ var requests = table[timing.Record]{"requests", func(r *timing.Record) map[strin
 
 var events = table[timing.Event]{"events", func(e *timing.Event) map[string]any {
 	return map[string]any{
-		"kind": &e.Kind, "model": &e.Model, "at_ns": (*instant)(&e.At), "duration_ns": &e.Duration, "reason": &e.Reason, "detail": &e.Detail,
+		"kind": &e.Kind, "model": &e.Model, "at_ns": (*unixNanos)(&e.At), "duration_ns": &e.Duration, "reason": &e.Reason, "detail": &e.Detail,
 		"layers": &e.Layers, "gpu_layers": &e.GPULayers, "gpu_expected": &e.GPUExpected, "window_tokens": &e.Window, "threads": &e.Threads,
 	}
 }}
@@ -80,23 +80,23 @@ func (t table[T]) insertion(columns []string) string {
 	return fmt.Sprintf("INSERT INTO %s (%s) VALUES (?%s)", t.name, strings.Join(columns, ","), strings.Repeat(",?", len(columns)-1))
 }
 
-// instant is stored as nanoseconds since 1970, and the zero time as 0.
-type instant time.Time
+// unixNanos is stored as nanoseconds since 1970, and the zero time as 0.
+type unixNanos time.Time
 
-func (t *instant) Value() (driver.Value, error) {
+func (t *unixNanos) Value() (driver.Value, error) {
 	if time.Time(*t).IsZero() {
 		return int64(0), nil
 	}
 	return time.Time(*t).UnixNano(), nil
 }
 
-func (t *instant) Scan(stored any) error {
+func (t *unixNanos) Scan(stored any) error {
 	nanoseconds, ok := stored.(int64)
 	if !ok {
 		return fmt.Errorf("a time is stored as %T", stored)
 	}
 	if nanoseconds != 0 {
-		*t = instant(time.Unix(0, nanoseconds))
+		*t = unixNanos(time.Unix(0, nanoseconds))
 	}
 	return nil
 }

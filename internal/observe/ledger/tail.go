@@ -40,8 +40,8 @@ func (t *tail[T]) unwritten() (values []T, done func()) {
 	return values, func() { t.written = mark }
 }
 
-// recall fills an empty tail with values from the file.
-func (t *tail[T]) recall(values []T) {
+// load fills an empty tail with values from the file.
+func (t *tail[T]) load(values []T) {
 	for _, v := range values {
 		t.add(v)
 	}

@@ -27,7 +27,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	s.findings(g.Findings())
 	lost, err := g.Ledger()
-	s.gauge("evenpace_ledger_writable", "0 while the ledger's file cannot be written.", truth(err == nil))
+	s.gauge("evenpace_ledger_writable", "0 while the ledger's file cannot be written.", oneIf(err == nil))
 	s.send(prometheus.CounterValue, "evenpace_ledger_lost_total", "Requests and events that never reached the ledger's file.", float64(lost))
 }
 
@@ -55,9 +55,9 @@ func (s scrape) model(m infer.ModelStatus) {
 		s.gauge(name, help, value, append(labels, "model", m.Name)...)
 	}
 	for _, state := range []infer.State{infer.Cold, infer.Loading, infer.Ready, infer.Standby, infer.Resuming, infer.Failed} {
-		gauge("evenpace_model_state", "1 for the state that the model is in.", truth(m.State == state), "state", string(state))
+		gauge("evenpace_model_state", "1 for the state that the model is in.", oneIf(m.State == state), "state", string(state))
 	}
-	gauge("evenpace_model_stalled", "1 while there is work and tokens are overdue.", truth(m.Stalled))
+	gauge("evenpace_model_stalled", "1 while there is work and tokens are overdue.", oneIf(m.Stalled))
 	gauge("evenpace_model_requests_waiting", "Requests in the model's queue.", float64(m.Waiting))
 	gauge("evenpace_model_requests_running", "Requests that the model is serving.", float64(m.Running))
 	gauge("evenpace_model_kv_tokens", "Size of the KV pool.", float64(m.KVTokens))
@@ -89,7 +89,7 @@ func (s scrape) send(kind prometheus.ValueType, name, help string, value float64
 	s.out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, pairs), kind, value)
 }
 
-func truth(b bool) float64 {
+func oneIf(b bool) float64 {
 	if b {
 		return 1
 	}

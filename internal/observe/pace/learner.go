@@ -176,7 +176,7 @@ func (l *Learner) adoptFaster() {
 	// The probe is measured again, not scaled: if it was the requests that
 	// changed, it must still be able to clear the engine when they change back.
 	delete(l.tables, Probed)
-	// The run was picked for being fast, so its median would make a lucky spell the normal.
+	// The run was picked for being fast, so its median would make a lucky period the normal.
 	for _, t := range l.tables {
 		t.scale(math.Exp(quantile(logs, 0.75)))
 	}

@@ -350,7 +350,7 @@ func TestProbesAreComparedWithTheirOwnNormal(t *testing.T) {
 	}
 	l.Calibrate([]timing.Record{s.request(10, 3, 1), s.request(10, 3, 1)})
 	if l.Calibrated() {
-		t.Error("probes that had company became the normal")
+		t.Error("probes that ran beside other answers became the normal")
 	}
 	l.Calibrate([]timing.Record{s.request(10, 1, 1), s.request(10, 1, 1), s.request(10, 1, 5)})
 	if ratio, ok := NewLearner(l.Normal()).ProbeRatio(s.request(10, 1, 2)); !ok || !near(ratio, 2, 0.01) {

@@ -103,7 +103,7 @@ func (t Trend) feltByClients(records []timing.Record, samples []Sample) bool {
 }
 
 // riseLasts tells a lasting rise from a series that merely ends in one of its slow
-// spells: having been as slow as its end, it never went back to its beginning.
+// periods: having been as slow as its end, it never went back to its beginning.
 func riseLasts(logs []float64, window int) bool {
 	from, to := median(logs[:window]), median(logs[len(logs)-window:])
 	span := max(3, window/2)

@@ -25,7 +25,7 @@ type thisMachine struct{}
 
 func (thisMachine) cpu() host.CPU { return host.CPUs() }
 
-func (thisMachine) readFacts(ctx context.Context) host.Facts { return host.Glance(ctx) }
+func (thisMachine) readFacts(ctx context.Context) host.Facts { return host.Snapshot(ctx) }
 
 func (thisMachine) usage(pid int) host.Usage {
 	usage, _ := host.TreeUsage(pid) // zero where it has just ended

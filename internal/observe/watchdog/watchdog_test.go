@@ -53,7 +53,7 @@ func TestNoFaultNoRestart(t *testing.T) {
 	for seed := range seeds {
 		simulate(t, seed, func(w *world) {
 			w.set(func() { w.noise = 0.25 })
-			for range 20 { // with spells in which the whole machine is a little slower
+			for range 20 { // with periods in which the whole machine is a little slower
 				w.set(func() { w.machineSlowdown = 1 + 0.25*w.random.Float64() })
 				w.serve(100)
 			}
@@ -63,16 +63,16 @@ func TestNoFaultNoRestart(t *testing.T) {
 }
 
 func TestAMildSlowdownMustLast(t *testing.T) {
-	for spell, recycles := range map[time.Duration]int{minDriftDuration: 0, 4 * minDriftDuration: 1} {
+	for period, recycles := range map[time.Duration]int{minDriftDuration: 0, 4 * minDriftDuration: 1} {
 		simulate(t, 1, func(w *world) {
 			w.set(func() { w.noise = 0 })
 			w.serve(20)
 			w.set(func() { w.engineSlowdown = 1.7 })
-			w.serveFor(spell, 0)
+			w.serveFor(period, 0)
 			w.set(func() { w.engineSlowdown = 1 })
 			w.serve(30)
 			if _, got, _ := w.counts(); got != recycles {
-				t.Errorf("%d restarts for a spell of %v, want %d", got, spell, recycles)
+				t.Errorf("%d restarts for a period of %v, want %d", got, period, recycles)
 			}
 		})
 	}
@@ -187,14 +187,14 @@ func TestFewerThreadsThatDoNotHelpAreUndone(t *testing.T) {
 }
 
 func TestAHogThatComesAndGoesIsNoRestartLoop(t *testing.T) {
-	for spell, most := range map[time.Duration]int{6 * time.Second: 0, 30 * time.Second: 8} {
+	for period, most := range map[time.Duration]int{6 * time.Second: 0, 30 * time.Second: 8} {
 		simulate(t, 1, func(w *world) {
 			for end := time.Now().Add(time.Hour); time.Now().Before(end); {
 				w.set(func() { w.hog = !w.hog })
-				w.serveFor(spell, 0)
+				w.serveFor(period, 0)
 			}
 			if _, recycles, changes := w.counts(); recycles+changes > most+1 {
-				t.Errorf("spells of %v: %d recycles and %d changes of threads in an hour", spell, recycles, changes)
+				t.Errorf("periods of %v: %d recycles and %d changes of threads in an hour", period, recycles, changes)
 			}
 		})
 	}

@@ -30,9 +30,9 @@ type Request struct {
 
 	// Stay, if set, is called after each chunk that held tokens, with their
 	// number so far. The client leaves when it returns false.
-	Stay func(chunks int) bool
+	KeepReading func(chunks int) bool
 	// Patience, if set, is how long the client waits for a first token before it leaves.
-	Patience time.Duration
+	LeaveAfter time.Duration
 }
 
 // Answer is what came back, and when. Times count from the moment that there
@@ -75,15 +75,15 @@ func (e *Endpoint) Chat(ctx context.Context, request Request) (Answer, error) {
 	silence := time.AfterFunc(e.timeout, func() { cancel(e.silent()) })
 	defer silence.Stop()
 	stopWaiting := func() bool { return false }
-	if request.Patience > 0 {
-		stopWaiting = time.AfterFunc(request.Patience, func() { cancel(errLeft) }).Stop
+	if request.LeaveAfter > 0 {
+		stopWaiting = time.AfterFunc(request.LeaveAfter, func() { cancel(errLeft) }).Stop
 		defer stopWaiting()
 	}
 
-	s := stream{start: time.Now(), parse: parse, stay: func(chunks int) bool {
+	s := stream{start: time.Now(), parse: parse, keepReading: func(chunks int) bool {
 		silence.Reset(e.timeout)
 		stopWaiting()
-		return request.Stay == nil || request.Stay(chunks)
+		return request.KeepReading == nil || request.KeepReading(chunks)
 	}}
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { s.start = time.Now() }}
 	response, err := e.send(httptrace.WithClientTrace(ctx, trace), http.MethodPost, path, body)
@@ -110,7 +110,7 @@ type stream struct {
 	Answer
 	start              time.Time
 	parse              func(line []byte) (chunk, error)
-	stay               func(chunks int) bool
+	keepReading        func(chunks int) bool
 	content, reasoning strings.Builder
 }
 
@@ -131,7 +131,7 @@ func (s *stream) read(body io.Reader) error {
 		if c.last {
 			return nil
 		}
-		if c.holdsTokens() && !s.stay(len(s.Arrivals)) {
+		if c.holdsTokens() && !s.keepReading(len(s.Arrivals)) {
 			return errLeft
 		}
 	}

@@ -92,7 +92,7 @@ func FuzzStream(f *testing.F) {
 	f.Add(openAIToken+"\n\ndata: [DONE]\n", false)
 	f.Add(ollamaToken+"\n"+`{"done":true,"prompt_eval_cached_count":1}`, true)
 	f.Fuzz(func(t *testing.T, body string, native bool) {
-		s := stream{parse: parseOpenAI, stay: func(int) bool { return true }}
+		s := stream{parse: parseOpenAI, keepReading: func(int) bool { return true }}
 		if native {
 			s.parse = parseOllama
 		}

@@ -160,7 +160,7 @@ func (r Report) soak() *Soak {
 		records[i] = request.Record()
 	}
 	length := requests[len(requests)-1].At().Sub(records[0].Start)
-	// The first requests arrive in a burst, and the last ones lose their company.
+	// The first requests arrive in a burst, and the last ones run with fewer beside them.
 	if edge := requests[0].Concurrency; edge > 1 && edge < len(records)/2 {
 		records = records[edge : len(records)-edge]
 	}

@@ -73,7 +73,7 @@ func meter(root *parse.ListNode) {
 // wideVerb matches a printf verb that may pad to fmt's limit of a million bytes.
 var wideVerb = regexp.MustCompile(`%[^a-zA-Z%]*(\*|\d{3})`)
 
-// funcs replaces every function that makes text with one that pays first.
+// funcs replaces every function that makes text with one that first charges the budget.
 func (b *budget) funcs() template.FuncMap {
 	pay := func(times int, args []any) error {
 		for _, arg := range args {

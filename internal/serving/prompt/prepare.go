@@ -16,7 +16,7 @@ import (
 
 // Prepare returns a copy of req for this model: checked against what the model
 // can do, and with its system prompt, messages and options laid underneath.
-// Habits that defeat a prompt cache are undone, what no template takes is
+// What would defeat the prompt cache is undone, what no template takes is
 // mended, and both are named in Rewrites. Afterwards a system message can stand
 // only at the start, and each call is followed by one result.
 func Prepare(model catalog.Model, req *infer.Request, sortTools bool) (*infer.Request, error) {

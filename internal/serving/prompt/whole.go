@@ -9,7 +9,7 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
-// wholeChat is chat, with what many published templates leave out put back.
+// wholeChat renders like chat, and puts back what many published templates leave out.
 func (t *goTemplate) wholeChat(messages []infer.Message, values map[string]any) (string, error) {
 	messages = t.withSystemInPlace(messages, values)
 	if len(messages) == 0 {

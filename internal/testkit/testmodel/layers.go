@@ -123,7 +123,8 @@ func (m *model) decoderBlock(layer int) {
 }
 
 func (m *model) attention(block string) {
-	width, queries := m.Embedding, m.Embedding
+	width := m.Embedding
+	queries := width
 	if m.Kind == Qwen35 {
 		queries *= 2 // each has a gate
 	}
