@@ -50,21 +50,28 @@ func asksAboutImage(messages []infer.Message) bool {
 func withoutImages(messages []infer.Message, noted *rewrites) []infer.Message {
 	messages = slices.Clone(messages)
 	for i, m := range messages {
-		if len(m.Images) == 0 {
-			continue
+		if len(m.Images) > 0 {
+			messages[i].Content = imagesAsText(m, func(infer.Image) string { return noImage })
+			messages[i].Images = nil
+			noted.add("image-left-out")
 		}
-		var content strings.Builder
-		from := 0
-		for _, image := range m.Images {
-			to := min(max(image.At, from), len(m.Content))
-			content.WriteString(m.Content[from:to] + noImage)
-			from = to
-		}
-		messages[i].Content = content.String() + m.Content[from:]
-		messages[i].Images = nil
-		noted.add("image-left-out")
 	}
 	return messages
+}
+
+// imagesAsText returns a message's content, with a text where each image stands.
+func imagesAsText(m infer.Message, text func(infer.Image) string) string {
+	if len(m.Images) == 0 {
+		return m.Content
+	}
+	var content strings.Builder
+	from := 0
+	for _, image := range m.Images {
+		to := min(max(image.At, from), len(m.Content))
+		content.WriteString(m.Content[from:to] + text(image))
+		from = to
+	}
+	return content.String() + m.Content[from:]
 }
 
 // withObjectArguments gives every call a JSON object, as templates expect.

@@ -145,18 +145,10 @@ type placeholders struct {
 func (p *placeholders) in(messages []infer.Message) []infer.Message {
 	messages = slices.Clone(messages)
 	for i, m := range messages {
-		if len(m.Images) == 0 {
-			continue
-		}
-		var content strings.Builder
-		from := 0
-		for _, image := range m.Images {
-			to := min(max(image.At, from), len(m.Content))
-			fmt.Fprintf(&content, "%s%s%d%[2]s", m.Content[from:to], p.mark, len(p.images))
+		messages[i].Content = imagesAsText(m, func(image infer.Image) string {
 			p.images = append(p.images, image.Data)
-			from = to
-		}
-		messages[i].Content = content.String() + m.Content[from:]
+			return p.mark + strconv.Itoa(len(p.images)-1) + p.mark
+		})
 	}
 	return messages
 }
