@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -26,6 +27,10 @@ func TestDroppedTurnsAreCountedInAHeader(t *testing.T) {
 			equal(t, body, with.Header.Get("X-Dropped-Turns"), "3")
 			contains(t, with.Header.Get("Access-Control-Expose-Headers"), "X-Dropped-Turns")
 			equal(t, body, without.Header.Get("X-Dropped-Turns"), "")
+			if strings.HasPrefix(path, "/api/") {
+				text, _ := io.ReadAll(with.Body)
+				contains(t, string(text), `"dropped_turns":3`)
+			}
 			equal(t, body+": a failure after it", failed.StatusCode, http.StatusServiceUnavailable)
 			for _, response := range []*http.Response{with, without, failed} {
 				response.Body.Close()

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -25,7 +26,8 @@ type script struct {
 	result infer.Result
 	err    error // returned after the events
 	status []infer.ModelStatus
-	wait   func(context.Context) // runs before the events
+	wait   func(context.Context) // runs before the events, and before any other result
+	pause  time.Duration         // after each event
 
 	got    *infer.Request
 	embed  *infer.EmbedRequest
@@ -33,15 +35,20 @@ type script struct {
 	moves  []string
 }
 
-func (s *script) Generate(ctx context.Context, req *infer.Request, emit func(infer.Event) error) (infer.Result, error) {
-	s.got = req
+func (s *script) runWait(ctx context.Context) {
 	if s.wait != nil {
 		s.wait(ctx)
 	}
+}
+
+func (s *script) Generate(ctx context.Context, req *infer.Request, emit func(infer.Event) error) (infer.Result, error) {
+	s.got = req
+	s.runWait(ctx)
 	for _, event := range s.events {
 		if err := emit(event); err != nil {
 			return infer.Result{}, err
 		}
+		time.Sleep(s.pause)
 	}
 	if ctx.Err() != nil {
 		return infer.Result{}, ctx.Err()
@@ -49,8 +56,9 @@ func (s *script) Generate(ctx context.Context, req *infer.Request, emit func(inf
 	return s.result, s.err
 }
 
-func (s *script) Embed(_ context.Context, req *infer.EmbedRequest) (infer.Embeddings, error) {
+func (s *script) Embed(ctx context.Context, req *infer.EmbedRequest) (infer.Embeddings, error) {
 	s.embed = req
+	s.runWait(ctx)
 	result := infer.Embeddings{}
 	for range req.Inputs {
 		result.Vectors = append(result.Vectors, []float32{0.6, 0.8})
@@ -58,8 +66,9 @@ func (s *script) Embed(_ context.Context, req *infer.EmbedRequest) (infer.Embedd
 	return result, s.err
 }
 
-func (s *script) Rerank(_ context.Context, req *infer.RerankRequest) (infer.Ranking, error) {
+func (s *script) Rerank(ctx context.Context, req *infer.RerankRequest) (infer.Ranking, error) {
 	s.rerank = req
+	s.runWait(ctx)
 	var ranking infer.Ranking
 	for _, document := range req.Documents {
 		ranking.Scores = append(ranking.Scores, float64(len(document)))
@@ -67,13 +76,20 @@ func (s *script) Rerank(_ context.Context, req *infer.RerankRequest) (infer.Rank
 	return ranking, s.err
 }
 
-func (s *script) PromptTokens(context.Context, *infer.Request) ([]int32, error) { return nil, s.err }
-
-func (s *script) Tokenize(context.Context, infer.Call, string, bool) ([]int32, error) {
+func (s *script) PromptTokens(ctx context.Context, _ *infer.Request) ([]int32, error) {
+	s.runWait(ctx)
 	return nil, s.err
 }
 
-func (s *script) Detokenize(context.Context, infer.Call, []int32) (string, error) { return "", s.err }
+func (s *script) Tokenize(ctx context.Context, _ infer.Call, _ string, _ bool) ([]int32, error) {
+	s.runWait(ctx)
+	return nil, s.err
+}
+
+func (s *script) Detokenize(ctx context.Context, _ infer.Call, _ []int32) (string, error) {
+	s.runWait(ctx)
+	return "", s.err
+}
 
 func (s *script) Load(_ context.Context, call infer.Call) error {
 	s.moves = append(s.moves, "load "+call.Model)

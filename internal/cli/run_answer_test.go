@@ -12,8 +12,8 @@ import (
 
 func TestRunSaysWhatWasLeftOut(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("X-Dropped-Turns", "4")
-		_, _ = io.WriteString(w, `{"message":{"content":"Hi"},"done":true,"done_reason":"content_filter"}`)
+		_, _ = io.WriteString(w, `{"message":{"content":""},"done":false}`+"\n") // a heartbeat
+		_, _ = io.WriteString(w, `{"message":{"content":"Hi"},"done":true,"dropped_turns":4,"done_reason":"content_filter"}`)
 	}))
 	defer server.Close()
 	var stdout, stderr strings.Builder

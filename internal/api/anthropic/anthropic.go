@@ -59,7 +59,7 @@ func (s *Routes) countTokens(x *httpio.Exchange) error {
 	if err != nil {
 		return err
 	}
-	tokens, err := s.Service.PromptTokens(x.Context(), req)
+	tokens, err := httpio.Await(x, func() ([]int32, error) { return s.Service.PromptTokens(x.Context(), req) })
 	if err != nil {
 		return err
 	}

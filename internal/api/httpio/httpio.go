@@ -7,7 +7,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"net/http"
-	"strconv"
+	"time"
 
 	"github.com/evenpace/evenpace/internal/infer"
 )
@@ -17,13 +17,15 @@ import (
 // looks complete.
 func (d Dialect) Handle(route func(*Exchange) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		x := &Exchange{Request: r, ID: NewID(), w: w}
+		x := &Exchange{Request: r, ID: NewID(), w: w, writer: make(chan struct{}, 1)}
 		w.Header().Set("X-Request-Id", x.ID)
 		err := route(x)
 		switch {
 		case err == nil:
 		case x.started == "":
 			d.Fail(w, err)
+		case x.started == document:
+			x.abort(d(classify(w, err)))
 		case x.BreakStream != nil:
 			_ = x.BreakStream(classify(w, err))
 		case x.started == lineStream:
@@ -49,17 +51,28 @@ func WithTenant(ctx context.Context, tenant string) context.Context {
 }
 
 // Exchange is one request and its answer. A stream's headers go out with its
-// first item, so a failure before that is still an HTTP status.
+// first item or heartbeat, so a failure before that is still an HTTP status.
 type Exchange struct {
 	*http.Request
 	ID string
 	// BreakStream, when set, writes the last item of a broken stream in place
 	// of the dialect's usual error.
 	BreakStream func(*Failure) error
+	// Heartbeat writes an item that says nothing. A route that streams sets it
+	// before it calls Generate.
+	Heartbeat func() error
+	// DroppedTurns is, after Generate, how many messages were left out of the chat.
+	DroppedTurns int
 
 	w       http.ResponseWriter
 	fields  map[string]string // of the body, once it is read
 	started string            // the content type, once the headers are out
+
+	// writer is the lock that keeps a heartbeat apart from the answer's own
+	// writes. It is a channel, since waiting for a mutex stops synctest's clock.
+	writer chan struct{}
+	// silence fires when a heartbeat is due. It is nil outside Await.
+	silence *time.Timer
 }
 
 // Call identifies this request as one for the named model.
@@ -69,21 +82,4 @@ func (x *Exchange) Call(model string) (infer.Call, error) {
 	}
 	tenant, _ := x.Context().Value(tenantKey{}).(string)
 	return infer.Call{ID: x.ID, Route: x.URL.Path, Tenant: tenant, Model: model}, nil
-}
-
-// DroppedTurnsHeader counts the messages that were left out to make a chat fit.
-const DroppedTurnsHeader = "X-Dropped-Turns"
-
-// Generate runs a request on service. Only events that say something reach
-// emit, so news of dropped turns starts no stream.
-func (x *Exchange) Generate(service infer.Service, req *infer.Request, emit func(infer.Event) error) (infer.Result, error) {
-	return service.Generate(x.Context(), req, func(event infer.Event) error {
-		if event.DroppedTurns > 0 {
-			x.SetHeader(DroppedTurnsHeader, strconv.Itoa(event.DroppedTurns))
-		}
-		if event.Empty() {
-			return nil
-		}
-		return emit(event)
-	})
 }

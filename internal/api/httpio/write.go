@@ -76,14 +76,17 @@ func (x *Exchange) send(status int, contentType string, data []byte) error {
 	if x.started == "" {
 		x.started = contentType
 		x.SetHeader("Content-Type", contentType)
-		if contentType != document {
+		if x.w.Header().Get("Content-Length") == "" {
 			x.SetHeader("Cache-Control", "no-cache")
-			x.SetHeader("X-Accel-Buffering", "no") // or nginx holds tokens back
+			x.SetHeader("X-Accel-Buffering", "no") // or nginx holds tokens and heartbeats back
 		}
 		x.w.WriteHeader(status)
 	}
 	if _, err := x.w.Write(data); err != nil {
 		return err
+	}
+	if x.silence != nil {
+		x.silence.Reset(HeartbeatInterval)
 	}
 	return control.Flush()
 }

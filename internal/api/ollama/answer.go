@@ -21,6 +21,8 @@ type chunk struct {
 	DoneReason string           `json:"done_reason,omitempty"`
 	Context    []int32          `json:"context,omitempty"`
 	Logprobs   []httpio.Logprob `json:"logprobs,omitempty"`
+	// DroppedTurns is our addition. Unlike the header, it also reaches a client that has had a heartbeat.
+	DroppedTurns int `json:"dropped_turns,omitempty"`
 	*metrics
 }
 
@@ -70,6 +72,7 @@ func (s *Routes) answer(x *httpio.Exchange, req *infer.Request, fields *generati
 	model := req.Model
 	emit := unsent.Add
 	if stream {
+		x.Heartbeat = func() error { return x.Line(l.chunk(model, message{}, nil)) }
 		emit = func(event infer.Event) error {
 			_ = unsent.Add(infer.Event{ToolCalls: event.ToolCalls})
 			if event.Text == "" && event.Reasoning == "" && len(event.Logprobs) == 0 {
@@ -88,14 +91,14 @@ func (s *Routes) answer(x *httpio.Exchange, req *infer.Request, fields *generati
 	}
 	reply := message{Content: unsent.Text.String(), Thinking: unsent.Reasoning.String(), ToolCalls: toolCalls(calls)}
 	if !stream {
-		return x.JSON(finalChunk(l.chunk(model, reply, unsent.Logprobs), result))
+		return x.JSON(finalChunk(l.chunk(model, reply, unsent.Logprobs), result, x.DroppedTurns))
 	}
 	if len(calls) > 0 {
 		if err := x.Line(l.chunk(model, reply, nil)); err != nil {
 			return err
 		}
 	}
-	return x.Line(finalChunk(l.chunk(model, message{}, nil), result))
+	return x.Line(finalChunk(l.chunk(model, message{}, nil), result, x.DroppedTurns))
 }
 
 func toolCalls(calls []infer.ToolCall) []toolCall {
@@ -106,10 +109,11 @@ func toolCalls(calls []infer.ToolCall) []toolCall {
 	return list
 }
 
-func finalChunk(c chunk, result infer.Result) chunk {
+func finalChunk(c chunk, result infer.Result, droppedTurns int) chunk {
 	c.Done = true
 	c.DoneReason = "stop"
 	c.Context = result.Context
+	c.DroppedTurns = droppedTurns
 	if httpio.Incomplete(result.Finish) {
 		c.DoneReason = string(result.Finish)
 	}

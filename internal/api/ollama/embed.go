@@ -104,6 +104,6 @@ func (s *Routes) embedOrLoad(x *httpio.Exchange, fields embedFields, inputField 
 	if req.ContextLimit, err = fields.contextLimit(); err != nil {
 		return result, err
 	}
-	result, err = s.Service.Embed(x.Context(), req)
+	result, err = httpio.Await(x, func() (infer.Embeddings, error) { return s.Service.Embed(x.Context(), req) })
 	return result, explainCloud(fields.Model, err)
 }

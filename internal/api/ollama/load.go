@@ -14,14 +14,18 @@ func (s *Routes) loadOrUnload(x *httpio.Exchange, call infer.Call) (string, erro
 	if _, err := s.Catalog.Get(call.Model); err != nil {
 		// One that was removed while resident still holds memory.
 		if name, ok := s.resident(call.Model); ok && unload {
-			return "unload", s.Service.Unload(x.Context(), name)
+			return s.unload(x, name)
 		}
 		return "", explainCloud(call.Model, err)
 	}
 	if unload {
-		return "unload", s.Service.Unload(x.Context(), call.Model)
+		return s.unload(x, call.Model)
 	}
-	return "load", s.Service.Load(x.Context(), call)
+	return httpio.Await(x, func() (string, error) { return "load", s.Service.Load(x.Context(), call) })
+}
+
+func (s *Routes) unload(x *httpio.Exchange, model string) (string, error) {
+	return httpio.Await(x, func() (string, error) { return "unload", s.Service.Unload(x.Context(), model) })
 }
 
 // resident returns the full name of the resident model that text means.

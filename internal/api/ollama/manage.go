@@ -84,10 +84,13 @@ func report(x *httpio.Exchange, stream *bool, work func(progress func(pull.Event
 		// A write that fails also cancels the request's context, and so the work.
 		return work(func(event pull.Event) { _ = x.Line(event) })
 	}
-	if err := work(func(pull.Event) {}); err != nil {
+	last, err := httpio.Await(x, func() (pull.Event, error) {
+		return pull.Event{Status: pull.Success}, work(func(pull.Event) {})
+	})
+	if err != nil {
 		return err
 	}
-	return x.JSON(pull.Event{Status: pull.Success})
+	return x.JSON(last)
 }
 
 func (s *Routes) copy(x *httpio.Exchange) error {

@@ -1,6 +1,8 @@
 package openai
 
 import (
+	"strings"
+
 	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/infer"
 )
@@ -90,7 +92,11 @@ func (s *Routes) streamChat(x *httpio.Exchange, body *chatRequest, req *infer.Re
 	head := newEnvelope("chatcmpl-"+x.ID, "chat.completion.chunk", req.Model)
 	role := infer.Assistant // sent once: some clients join every string of a delta
 	announced := map[int]bool{}
-	result, err := x.Generate(s.Service, req, func(event infer.Event) error {
+	// While a tool call is open, a heartbeat is an empty piece of that call. At any
+	// other chunk, OpenAI's Go SDK would report the call as finished.
+	var heartbeat infer.Event
+	send := func(event infer.Event) error {
+		heartbeat = infer.Event{}
 		delta := &reply{Role: role, Content: event.Text, Reasoning: event.Reasoning}
 		role = ""
 		for _, piece := range event.ToolCalls {
@@ -102,13 +108,19 @@ func (s *Routes) streamChat(x *httpio.Exchange, body *chatRequest, req *infer.Re
 				call.Function.Name = piece.Name
 			}
 			delta.ToolCalls = append(delta.ToolCalls, call)
+			heartbeat.ToolCalls = []infer.ToolCallDelta{{Index: piece.Index}}
 		}
 		choice := body.choice(delta, nil)
 		if len(event.Logprobs) > 0 {
 			choice.Logprobs = &chatLogprobs{httpio.Logprobs(event.Logprobs)}
 		}
 		return x.Event("", head.with(choice))
-	})
+	}
+	x.Heartbeat = func() error { return send(heartbeat) }
+	if strings.HasPrefix(x.UserAgent(), "opencode/") {
+		x.BreakStream = func(failure *httpio.Failure) error { return x.Event("", opencodeError(failure)) }
+	}
+	result, err := x.Generate(s.Service, req, send)
 	if err != nil {
 		return err
 	}

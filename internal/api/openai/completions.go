@@ -136,6 +136,7 @@ func (s *Routes) completions(x *httpio.Exchange) error {
 	emit := answer.Add
 	if body.Stream {
 		emit = func(event infer.Event) error { return x.Event("", head.with(choice(event.Text, event.Logprobs, nil))) }
+		x.Heartbeat = func() error { return emit(infer.Event{}) }
 	}
 	result, err := x.Generate(s.Service, req, emit)
 	if err != nil {

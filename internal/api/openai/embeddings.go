@@ -58,7 +58,7 @@ func (s *Routes) embeddings(x *httpio.Exchange) (err error) {
 	if err := unsupportedInEmbeddings.Check(x); err != nil {
 		return err
 	}
-	result, err := s.Service.Embed(x.Context(), req)
+	result, err := httpio.Await(x, func() (infer.Embeddings, error) { return s.Service.Embed(x.Context(), req) })
 	if err != nil {
 		return err
 	}

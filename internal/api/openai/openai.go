@@ -39,7 +39,7 @@ var errorCodes = map[infer.Kind]string{infer.TooLong: "context_length_exceeded",
 // Errors writes failures in OpenAI's shape.
 var Errors httpio.Dialect = func(failure *httpio.Failure) any {
 	cause := failure.Cause
-	problem := object{"message": cause.Message, "type": "invalid_request_error", "param": nil, "code": nil}
+	problem := object{"message": errorMessage(cause), "type": "invalid_request_error", "param": nil, "code": nil}
 	if cause.Field != "" {
 		problem["param"] = cause.Field
 	}
@@ -53,12 +53,31 @@ var Errors httpio.Dialect = func(failure *httpio.Failure) any {
 		problem["type"] = "not_found_error"
 	case failure.Status >= http.StatusInternalServerError:
 		problem["type"] = "server_error"
-	case cause.Kind == infer.TooLong && cause.Limit > 0 && cause.Tokens == 0:
-		problem["message"] = fmt.Sprintf("This model's maximum context length is %d tokens. (%s)", cause.Limit, cause.Message)
-	case cause.Kind == infer.TooLong && cause.Limit > 0:
-		// Agents look for these words before they shorten a conversation.
-		problem["message"] = fmt.Sprintf("This model's maximum context length is %d tokens. However, your messages resulted in %d tokens. (%s)",
-			cause.Limit, cause.Tokens, cause.Message)
 	}
 	return object{"error": problem}
+}
+
+// errorMessage opens the error for a prompt that is too long with the words
+// that agents look for before they shorten a conversation.
+func errorMessage(cause *infer.Error) string {
+	switch {
+	case cause.Kind != infer.TooLong || cause.Limit <= 0:
+		return cause.Message
+	case cause.Tokens == 0:
+		return fmt.Sprintf("This model's maximum context length is %d tokens. (%s)", cause.Limit, cause.Message)
+	}
+	return fmt.Sprintf("This model's maximum context length is %d tokens. However, your messages resulted in %d tokens. (%s)",
+		cause.Limit, cause.Tokens, cause.Message)
+}
+
+// opencodeError is the last event of a broken stream for opencode. Within a
+// stream it compacts a conversation that is too long only if the error's message
+// is itself JSON, in the form of the Responses API's error event.
+func opencodeError(failure *httpio.Failure) any {
+	body := Errors(failure).(object)
+	if failure.Cause.Kind == infer.TooLong {
+		problem := body["error"].(object)
+		problem["message"] = httpio.Encode(object{"type": "error", "error": problem})
+	}
+	return body
 }

@@ -56,7 +56,8 @@ func (s *Routes) rerank(x *httpio.Exchange) error {
 		}
 		texts = append(texts, *d.Text)
 	}
-	ranking, err := s.Service.Rerank(x.Context(), &infer.RerankRequest{Call: call, Query: body.Query, Documents: texts, Truncate: body.Truncate})
+	req := &infer.RerankRequest{Call: call, Query: body.Query, Documents: texts, Truncate: body.Truncate}
+	ranking, err := httpio.Await(x, func() (infer.Ranking, error) { return s.Service.Rerank(x.Context(), req) })
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"time"
 
 	"github.com/evenpace/evenpace/internal/api/httpio"
@@ -35,7 +36,10 @@ func (s *Routes) responses(x *httpio.Exchange) error {
 		return err
 	}
 	r := &responder{x: x, body: &body, created: time.Now().Unix(), calls: map[int]*outputItem{}}
-	x.BreakStream = r.fail
+	if body.Stream {
+		x.BreakStream = r.fail
+		x.Heartbeat = r.heartbeat
+	}
 	if body.compacts {
 		return r.compact(s.Service, req)
 	}
@@ -63,6 +67,17 @@ func (r *responder) begin() {
 		r.send("created", object{"response": r.response("in_progress")})
 		r.send("in_progress", object{"response": r.response("in_progress")})
 	}
+}
+
+// heartbeat is an event, since Codex does not count a comment as a sign of life.
+// It carries the output so far, which SDKs may take in place of their own copy.
+func (r *responder) heartbeat() error {
+	if r.sequence == 0 {
+		r.begin()
+	} else {
+		r.send("in_progress", object{"response": r.response("in_progress")})
+	}
+	return r.err
 }
 
 func (r *responder) add(event infer.Event) error {
@@ -187,9 +202,18 @@ func (r *responder) finish(result infer.Result) error {
 	return r.err
 }
 
+// fail ends a broken stream. Codex reads the code: it shortens the conversation
+// at context_length_exceeded, gives up at invalid_prompt, and otherwise retries.
 func (r *responder) fail(failure *httpio.Failure) error {
+	code := "server_error"
+	switch {
+	case failure.Cause.Kind == infer.TooLong:
+		code = errorCodes[infer.TooLong]
+	case failure.Status < http.StatusInternalServerError:
+		code = "invalid_prompt"
+	}
 	response := r.response("failed")
-	response["error"] = object{"code": cmp.Or(errorCodes[failure.Cause.Kind], "server_error"), "message": failure.Error()}
+	response["error"] = object{"code": code, "message": errorMessage(failure.Cause)}
 	r.send("failed", object{"response": response})
 	return r.err
 }

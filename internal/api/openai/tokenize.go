@@ -29,7 +29,7 @@ func (s *Routes) tokenize(x *httpio.Exchange) error {
 	switch text := cmp.Or(body.Content, body.Prompt); {
 	case text != nil:
 		special := cmp.Or(body.AddSpecial, body.AddSpecialTokens, new(body.Content == nil))
-		tokens, err = s.Service.Tokenize(x.Context(), call, *text, *special)
+		tokens, err = httpio.Await(x, func() ([]int32, error) { return s.Service.Tokenize(x.Context(), call, *text, *special) })
 	case body.Messages != nil:
 		tokens, err = s.chatTokens(x, &body.chatRequest)
 	default:
@@ -46,7 +46,7 @@ func (s *Routes) chatTokens(x *httpio.Exchange, body *chatRequest) ([]int32, err
 	if err != nil {
 		return nil, err
 	}
-	return s.Service.PromptTokens(x.Context(), req)
+	return httpio.Await(x, func() ([]int32, error) { return s.Service.PromptTokens(x.Context(), req) })
 }
 
 // detokenize answers under llama.cpp's name for the text and under vLLM's.
@@ -67,7 +67,7 @@ func (s *Routes) detokenize(x *httpio.Exchange) error {
 	case len(body.Tokens) > 0 && slices.Min(body.Tokens) < 0:
 		return infer.Invalidf("tokens", "tokens holds a negative token id")
 	}
-	text, err := s.Service.Detokenize(x.Context(), call, body.Tokens)
+	text, err := httpio.Await(x, func() (string, error) { return s.Service.Detokenize(x.Context(), call, body.Tokens) })
 	if err != nil {
 		return err
 	}

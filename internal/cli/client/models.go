@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"strconv"
 	"strings"
 	"time"
 
@@ -115,7 +114,6 @@ func (c *Client) Chat(ctx context.Context, chat Chat, piece func(Message) error)
 		return line.Done, piece(line.Message)
 	})
 	answer.RequestID = response.Header.Get("X-Request-Id")
-	answer.DroppedTurns, _ = strconv.Atoi(response.Header.Get("X-Dropped-Turns")) // absent when none were
 	answer.Message = Message{Role: "assistant", Content: content.String(), Thinking: thinking.String()}
 	return answer, err
 }
