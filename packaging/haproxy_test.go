@@ -150,8 +150,8 @@ func TestHAProxy(t *testing.T) {
 			before := chat.box
 			seed++
 			tokens := c.turn(chat, seed)
-			read = read + tokens.Read
-			cached = cached + tokens.Cached
+			read += tokens.Read
+			cached += tokens.Cached
 			if moved := chat.box != before; moved != wantMove(before) || !moved && tokens.Read > 150 {
 				t.Errorf("%s: %s went from %q to %q, which read %d tokens of %d", title, chat.path, before, chat.box, tokens.Read, tokens.Prompt)
 			}

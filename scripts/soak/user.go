@@ -38,7 +38,7 @@ func (u *user) next() call {
 	switch {
 	case u.chance(5):
 		return generation(pick(u, testclient.OllamaEmbed, testclient.Embeddings), embedder, []string{u.words(1, 40), u.words(1, 10)}, 0, false)
-	case u.chance(1):
+	case u.chance(1.5):
 		return generation(testclient.Rerank, reranker, []string{u.words(2, 8), u.words(5, 20), u.words(5, 20)}, 0, false)
 	case u.chance(1):
 		c := generation(pick(u, testclient.Generating...), u.words(1, 1)+"-typo", []string{"hello"}, 1, u.chance(50))

@@ -129,7 +129,7 @@ func goDuration(text []byte) (time.Duration, bool) {
 		case unit[0] != 's':
 			value /= 1e6
 		}
-		seconds = seconds + value
+		seconds += value
 		text = unit[1:]
 	}
 	return duration(seconds), true

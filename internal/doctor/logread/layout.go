@@ -178,8 +178,8 @@ func newestFirst(lines [][]byte) bool {
 			for i := 1; i < len(last) && order == 0; i++ {
 				order = cmp.Or(cmp.Compare(len(now[i]), len(last[i])), bytes.Compare(now[i], last[i]))
 			}
-			rises = rises + max(order, 0)
-			falls = falls - min(order, 0)
+			rises += max(order, 0)
+			falls -= min(order, 0)
 			last = now
 			if rises+falls == enough {
 				break

@@ -142,7 +142,7 @@ func (s *scanner) flush(last bool) {
 
 	drop := max(0, s.next-lookBack)
 	s.text = s.text[:copy(s.text, s.text[drop:])]
-	s.next = s.next - drop
+	s.next -= drop
 	first := 0
 	for first+1 < len(s.lines) && s.lines[first+1].offset <= drop {
 		first++

@@ -264,7 +264,7 @@ func widened(t testing.TB, feedForward int) string {
 			size = size / 48 * int64(feedForward)
 		}
 		tensor.Offsets = [2]int64{end, end + size}
-		end = end + size
+		end += size
 		tensors[name] = tensor
 	}
 	header := withLength(must(json.Marshal(tensors)))

@@ -39,8 +39,8 @@ func (s scrape) server(models []infer.ModelStatus) {
 	var waiting, running int
 	var fullest float64
 	for _, m := range models {
-		waiting = waiting + m.Waiting
-		running = running + m.Running
+		waiting += m.Waiting
+		running += m.Running
 		if m.KVTokens > 0 {
 			fullest = max(fullest, min(1, float64(m.KVUsed)/float64(m.KVTokens)))
 		}

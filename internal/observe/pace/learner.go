@@ -255,7 +255,7 @@ func (l *Learner) Calibrate(probes []timing.Record) {
 	for _, r := range probes {
 		if s, ok := DecodeSample(r); ok && s.alone() && s.valid() {
 			s.Basis = Probed
-			s.Seconds = s.Seconds / max(1, l.slowness())
+			s.Seconds /= max(1, l.slowness())
 			alone = append(alone, s)
 		}
 	}

@@ -159,7 +159,7 @@ func (w *world) Status() []infer.ModelStatus {
 func (w *world) Probe(context.Context, string) (timing.Record, error) {
 	var fail bool
 	w.set(func() {
-		w.probes = w.probes + 1
+		w.probes++
 		fail = w.probesFail
 	})
 	if fail {
@@ -173,7 +173,7 @@ func (w *world) Probe(context.Context, string) (timing.Record, error) {
 func (w *world) Recycle(_ context.Context, _ string, reason timing.Reason) error {
 	var fail bool
 	w.set(func() {
-		w.recycles = w.recycles + 1
+		w.recycles++
 		fail = w.recycleFails
 	})
 	if fail {
@@ -188,7 +188,7 @@ func (w *world) SetThreads(_ context.Context, _ string, n int) error {
 		n = 2
 	}
 	w.set(func() {
-		w.threadChanges = w.threadChanges + 1
+		w.threadChanges++
 		w.status.Threads = n
 	})
 	w.restart(timing.Threads)

@@ -38,7 +38,14 @@ func (s served) withTemplate(t *testing.T, template string) served {
 	return s
 }
 
-func (s served) try(t *testing.T, path string, body object) (*http.Response, []byte) {
+// head is what a response has before its body.
+type head struct {
+	Status     string
+	StatusCode int
+	Header     http.Header
+}
+
+func (s served) try(t *testing.T, path string, body object) (head, []byte) {
 	t.Helper()
 	body = maps.Clone(body)
 	body["model"] = "m"
@@ -55,10 +62,10 @@ func (s served) try(t *testing.T, path string, body object) (*http.Response, []b
 	if err != nil {
 		t.Fatal(err)
 	}
-	return response, data
+	return head{response.Status, response.StatusCode, response.Header}, data
 }
 
-func (s served) post(t *testing.T, path string, body object, reply any) *http.Response {
+func (s served) post(t *testing.T, path string, body object, reply any) head {
 	t.Helper()
 	response, data := s.try(t, path, body)
 	if response.StatusCode != http.StatusOK || json.Unmarshal(data, reply) != nil {

@@ -20,9 +20,10 @@ func TestCapabilitiesAgreeWithTheEngine(t *testing.T) {
 		names[template] = name
 	}
 	for _, field := range libraryField.FindAllStringSubmatch(librarySource(t), -1) {
-		if field[1] == "model" {
+		switch field[1] {
+		case "model":
 			names[""] = unquoteJS(t, field[2])
-		} else if field[1] == "gguf" {
+		case "gguf":
 			names[unquoteJS(t, field[2])] = names[""]
 		}
 	}

@@ -121,7 +121,7 @@ func (p *Parser) release(tag string, out *string) bool {
 		}
 		end = len(strings.TrimRightFunc(p.held[:end], unicode.IsSpace))
 	}
-	*out = *out + p.held[:end]
+	*out += p.held[:end]
 	p.held = p.held[end:]
 	return found
 }

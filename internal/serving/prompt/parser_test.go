@@ -19,8 +19,8 @@ type answer struct {
 
 func parseInPieces(p *Parser, text string, size int) (got answer) {
 	add := func(event infer.Event) {
-		got.Reasoning = got.Reasoning + event.Reasoning
-		got.Text = got.Text + event.Text
+		got.Reasoning += event.Reasoning
+		got.Text += event.Text
 		for _, call := range event.ToolCalls {
 			got.Calls = append(got.Calls, call.Name+call.Arguments)
 		}
