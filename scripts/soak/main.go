@@ -32,7 +32,7 @@ type options struct {
 	short          bool
 	disruptEvery   int     // requests
 	sampledPercent float64 // of the users' answers, for the cold engine
-	dir            string
+	binary, dir    string
 }
 
 func main() {
@@ -41,6 +41,7 @@ func main() {
 	flag.IntVar(&o.disruptEvery, "disrupt-every", 500, "requests between two disruptions; each tenth has at least one")
 	flag.IntVar(&o.seed, "seed", 1, "chooses the requests")
 	flag.BoolVar(&o.short, "short", false, "a quick run that does not judge speed")
+	flag.StringVar(&o.binary, "evenpace", "", "the binary to test (default: build ./cmd/evenpace)")
 	flag.Parse()
 	testprocess.Main("soak", func(ctx context.Context, dir string) error {
 		o.dir = dir
@@ -48,7 +49,7 @@ func main() {
 	})
 }
 
-func run(ctx context.Context, o options) error {
+func run(ctx context.Context, o options) (err error) {
 	if o.requests < 0 || o.disruptEvery < 1 {
 		return errors.New("-requests and -disrupt-every must be above zero")
 	}
@@ -57,12 +58,14 @@ func run(ctx context.Context, o options) error {
 	}
 	o.requests = cmp.Or(o.requests, 100_000)
 	o.sampledPercent = min(10, 100*1000/float64(o.requests)) // about a thousand
-	binary, err := testprocess.Build(o.dir)
-	if err != nil {
-		return err
+	if o.binary == "" {
+		o.binary, err = testprocess.Build(o.dir)
+		if err != nil {
+			return err
+		}
 	}
 	// Several engines and the clients share the CPUs, so each engine gets one thread.
-	server, err := testprocess.New(binary, o.dir, "EVENPACE_THREADS=1", fmt.Sprint("EVENPACE_CONTEXT_LENGTH=", startingWindow),
+	server, err := testprocess.New(o.binary, o.dir, "EVENPACE_THREADS=1", fmt.Sprint("EVENPACE_CONTEXT_LENGTH=", startingWindow),
 		fmt.Sprint("EVENPACE_CACHE_SIZE=", cacheLimit), fmt.Sprint("EVENPACE_MAX_QUEUE=", queueLimit))
 	if err != nil {
 		return err
