@@ -5,6 +5,7 @@ package infer
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 )
 
@@ -34,11 +35,14 @@ type Request struct {
 	// WantContext asks for Result.Context.
 	WantContext bool
 
-	Tools      []Tool
-	ToolChoice ToolChoice
-	Format     *Format
-	Think      Think
-	Options    Options
+	Tools []Tool
+	// DeferredTools names those of Tools that a message describes, once the model
+	// has searched for them. Listing them too would change the prompt's start.
+	DeferredTools []string
+	ToolChoice    ToolChoice
+	Format        *Format
+	Think         Think
+	Options       Options
 	// Defaults are the dialect's own. They count only where neither Options nor
 	// the model says anything.
 	Defaults Options
@@ -66,6 +70,19 @@ func (r *Request) HasImages() bool {
 		}
 	}
 	return false
+}
+
+// ListedTools returns the tools that the prompt should list. The model may call
+// all of Tools. Templates teach how to call only with a list, so it is never
+// emptied, and a tool that the answer must call is always in it.
+func (r *Request) ListedTools() []Tool {
+	listed := slices.DeleteFunc(slices.Clone(r.Tools), func(tool Tool) bool {
+		return slices.Contains(r.DeferredTools, tool.Name) && tool.Name != r.ToolChoice.Name
+	})
+	if len(listed) == 0 {
+		return r.Tools
+	}
+	return listed
 }
 
 // Completion is a prompt that no chat template touches.
