@@ -173,7 +173,7 @@ func TestOddHistoryIsKept(t *testing.T) {
 		{chat, `{"role":"assistant","function_call":{"name":"f","arguments":"{}"}},{"role":"function","name":"f","content":"Rain"}`, []string{"<call call_0 f>{}<tool>Rain<from call_0 f>"}},
 		{responses, `{"type":"agent_message","author":"a","recipient":"b","content":[{"type":"input_text","text":"One"},{"type":"encrypted_content","encrypted_content":"Two"}]}`, []string{"<user>Message from agent a to b:\nOne\nTwo"}},
 		{responses, `{"type":"tool_search_call","call_id":"c","execution":"client","arguments":{"query":"tea"}},{"type":"tool_search_output","call_id":"c","tools":[{"type":"namespace","name":"n","description":"Drinks","tools":[{"type":"function","name":"f","description":"Brew"}]}]}`,
-			[]string{`<call c tool_search>{"query":"tea"}<tool>n: Drinks` + "\nn__f: Brew<from c tool_search>", "<function n__f>Brew"}},
+			[]string{`<call c tool_search>{"query":"tea"}<tool>n: Drinks` + "\nn__f: Brew\n", `"properties":{}}<from c tool_search>`, "<function n__f>Brew"}},
 		{responses, `{"type":"additional_tools","role":"developer","tools":[{"type":"custom","name":"patch","format":{"syntax":"lark","definition":"start: X"}}]}`, []string{"<function patch>", "start: X"}},
 		{responses, `{"type":"compaction","encrypted_content":"We want tea."},{"type":"context_compaction"},{"type":"compaction_summary","encrypted_content":"` + pdf + `"}`, []string{"We want tea.", httpio.Unreadable}},
 		{responses, `{"type":"compaction","encrypted_content":` + httpio.Encode(`{"type":"ollama_compaction","summary":"Tea","retained":[{"role":"assistant","tool_calls":[{"id":"c","function":{"name":"f","arguments":{"a":1}}}]}]}`) + `}`, []string{`Tea<assistant><call c f>{"a":1}`}},

@@ -63,6 +63,7 @@ type turn struct {
 	content, reasoning httpio.Content
 	calls              []infer.ToolCall
 	results            []infer.Message
+	deferred           map[string]infer.Tool // by name: the tools that a tool_reference loads
 }
 
 func newTurn(role infer.Role, strict bool) *turn {
@@ -98,7 +99,7 @@ func (t *turn) addBlock(field string, b block) error {
 	case !known:
 		return t.content.AddOther(field, b.Type, b.raw)
 	case b.Type == "tool_reference":
-		t.content.AddText(d.ToolName)
+		t.addReference(d.ToolName)
 	case b.Type == "thinking":
 		t.reasoning.AddText(d.Thinking)
 	case b.Type == "redacted_thinking": // only Anthropic can read it
@@ -116,8 +117,21 @@ func (t *turn) addBlock(field string, b block) error {
 	return nil
 }
 
+// addReference describes a deferred tool at the place where it is loaded, as
+// Anthropic does, so that all of the prompt before that stays as it was.
+func (t *turn) addReference(name string) {
+	tool, ok := t.deferred[name]
+	if !ok {
+		t.content.AddText(name)
+		return
+	}
+	t.content.AddText(httpio.DescribeTool(tool))
+	delete(t.deferred, name) // once, so that many references cannot multiply a request's size
+}
+
 func (t *turn) addResult(field string, d *details) error {
 	result := newTurn(infer.ToolRole, false)
+	result.deferred = t.deferred
 	if d.IsError { // chat templates have no such flag
 		result.content.AddText("The tool failed.")
 	}

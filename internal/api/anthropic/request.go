@@ -32,6 +32,7 @@ type request struct {
 		Description string          `json:"description"`
 		Schema      json.RawMessage `json:"input_schema"`
 		Examples    json.RawMessage `json:"input_examples"`
+		Deferred    bool            `json:"defer_loading"`
 	} `json:"tools"`
 	ToolChoice struct {
 		Type   string `json:"type"`
@@ -74,7 +75,7 @@ func readRequest(x *httpio.Exchange) (*request, *infer.Request, error) {
 	return &body, req, cmp.Or(
 		httpio.Range("max_tokens", body.MaxTokens, 1, math.MaxInt32), httpio.Range("temperature", body.Temperature, 0, 2),
 		httpio.Range("top_p", body.TopP, 0, 1), httpio.Range("top_k", body.TopK, 0, math.MaxInt32),
-		body.addSystem(req), body.addMessages(req), body.addTools(req), body.addOutput(req),
+		body.addSystem(req), body.addTools(req), body.addMessages(req), body.addOutput(req),
 		unsupportedFields.Check(x), body.Extend(x, req),
 	)
 }
@@ -93,6 +94,12 @@ func (body *request) addSystem(req *infer.Request) error {
 // addMessages leaves a system message where it stands: moving it to the top
 // would change the prefix.
 func (body *request) addMessages(req *infer.Request) error {
+	deferred := map[string]infer.Tool{}
+	for _, tool := range req.Tools {
+		if slices.Contains(req.DeferredTools, tool.Name) {
+			deferred[tool.Name] = tool
+		}
+	}
 	for i, m := range body.Messages {
 		field := fmt.Sprintf("messages[%d]", i)
 		role := infer.Role(strings.ToLower(m.Role))
@@ -105,6 +112,7 @@ func (body *request) addMessages(req *infer.Request) error {
 		}
 		hasResults := slices.ContainsFunc(m.Content.List, func(b block) bool { return b.Type == "tool_result" })
 		t := newTurn(role, isQuestion && len(body.Tools) == 0 && !hasResults)
+		t.deferred = deferred
 		if err := t.add(field+".content", m.Content.TextOr); err != nil {
 			return err
 		}
@@ -124,12 +132,14 @@ var clientTools = []string{"bash_", "computer_", "memory_", "text_editor_"}
 
 // addTools leaves out the tools that Anthropic itself runs, such as web search.
 func (body *request) addTools(req *infer.Request) error {
+	hostedSearch := false
 	for i, t := range body.Tools {
 		field := fmt.Sprintf("tools[%d]", i)
 		if t.Type != "" && t.Type != "custom" && httpio.Absent(t.Schema) {
 			if slices.ContainsFunc(clientTools, func(prefix string) bool { return strings.HasPrefix(t.Type, prefix) }) {
 				return infer.Invalidf(field, "%s is %s, which only Anthropic's models know: give it a description and an input_schema", field, t.Type)
 			}
+			hostedSearch = hostedSearch || strings.HasPrefix(t.Type, "tool_search_tool_")
 			continue
 		}
 		if !httpio.Absent(t.Examples) {
@@ -140,10 +150,20 @@ func (body *request) addTools(req *infer.Request) error {
 			return err
 		}
 		req.Tools = append(req.Tools, tool)
+		if t.Deferred {
+			req.DeferredTools = append(req.DeferredTools, tool.Name)
+		}
+	}
+	if hostedSearch { // nothing here runs it, so the model could never find them
+		req.DeferredTools = nil
 	}
 	if len(req.Tools) == 0 && len(body.Tools) > 0 {
 		httpio.NoteAbsentTool(req, cmp.Or(body.Tools[0].Name, body.Tools[0].Type))
 	}
+	return body.addToolChoice(req)
+}
+
+func (body *request) addToolChoice(req *infer.Request) error {
 	choice := body.ToolChoice
 	req.ToolChoice.Single = choice.Single
 	switch choice.Type {

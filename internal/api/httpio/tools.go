@@ -52,6 +52,11 @@ func Tool(field, name, description string, schema json.RawMessage) (infer.Tool, 
 	return infer.Tool{Name: name, Description: description, Parameters: json.RawMessage(text)}, nil
 }
 
+// DescribeTool writes all that a model needs to call a tool that its prompt does not list.
+func DescribeTool(tool infer.Tool) string {
+	return tool.Name + ": " + tool.Description + "\nThe JSON schema of its arguments: " + string(tool.Parameters)
+}
+
 // ToolCall reads a call from earlier in a conversation. Its arguments may be an
 // object or stand in a string. Clients send back whatever a model wrote, so
 // arguments that are not JSON pass too, for package prompt to mend.

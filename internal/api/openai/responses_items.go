@@ -102,11 +102,7 @@ func (body *responsesRequest) addItem(req *infer.Request, field string, raw inpu
 	case "additional_tools":
 		return body.offer(req, field+".tools", "", item.Tools)
 	case "tool_search_output":
-		// A model can call only the tools of its request.
-		found := httpio.Content{Separator: "\n"}
-		listTools(&found, "", item.Tools)
-		addMessage(req, infer.Message{Role: infer.ToolRole, ToolCallID: item.CallID, Content: cmp.Or(found.Text(), "No tools were found.")})
-		return body.offer(req, field+".tools", "", item.Tools)
+		return body.addFoundTools(req, field, &item)
 	case "configuration_update":
 		body.Reasoning.Effort = cmp.Or(item.Reasoning.Effort, body.Reasoning.Effort)
 	case compactionItem, "compaction_summary", "context_compaction":

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -80,10 +81,34 @@ func (body *responsesRequest) offer(req *infer.Request, list, namespace string, 
 	return nil
 }
 
-// listTools writes what a tool search found, under the names that the model can call.
-func listTools(to *httpio.Content, namespace string, tools []responsesTool) {
+// addFoundTools makes the tools that a search found callable, and describes them
+// in its result, so that all of the prompt before that stays as it was.
+func (body *responsesRequest) addFoundTools(req *infer.Request, field string, output *itemFields) error {
+	known := len(req.Tools)
+	if err := body.offer(req, field+".tools", "", output.Tools); err != nil {
+		return err
+	}
+	added := map[string]infer.Tool{}
+	for _, tool := range req.Tools[known:] {
+		added[tool.Name] = tool
+		req.DeferredTools = append(req.DeferredTools, tool.Name)
+	}
+	found := httpio.Content{Separator: "\n"}
+	listTools(&found, "", output.Tools, added)
+	addMessage(req, infer.Message{Role: infer.ToolRole, ToolCallID: output.CallID, Content: cmp.Or(found.Text(), "No tools were found.")})
+	return nil
+}
+
+// listTools writes tools under the names that the model can call. Only those in
+// added get their schema: the prompt has had the others'.
+func listTools(to *httpio.Content, namespace string, tools []responsesTool, added map[string]infer.Tool) {
 	for _, t := range tools {
-		to.AddText(qualify(namespace, t.Name) + ": " + t.Description)
-		listTools(to, t.Name, t.Tools)
+		name := qualify(namespace, t.Name)
+		if tool, ok := added[name]; ok {
+			to.AddText(httpio.DescribeTool(tool))
+		} else {
+			to.AddText(name + ": " + t.Description)
+		}
+		listTools(to, t.Name, t.Tools, added)
 	}
 }
