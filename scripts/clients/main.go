@@ -6,7 +6,10 @@
 // Run it from the repository's root, with python3 and npm on PATH, and either
 // ollama or micromamba. What it installs is kept in the user's cache folder.
 //
-//	go run ./scripts/clients [compare] [cli] [python] [javascript]
+//	go run ./scripts/clients [compare] [cli] [python] [javascript] [agents]
+//
+// Without an argument it runs all but "agents", which takes minutes: that has
+// Codex, Claude Code and opencode each work through a task.
 package main
 
 import (
@@ -35,9 +38,16 @@ func main() {
 }
 
 func run(names []string) error {
+	withAgents := slices.Contains(names, "agents")
+	var chosen []check
+	for _, c := range checks {
+		if len(names) == 0 || slices.Contains(names, c.name) {
+			chosen = append(chosen, c)
+		}
+	}
 	for _, name := range names {
-		if !slices.ContainsFunc(checks, func(c check) bool { return c.name == name }) {
-			return fmt.Errorf("there is no check %q: choose from compare, cli, python and javascript", name)
+		if name != "agents" && !slices.ContainsFunc(checks, func(c check) bool { return c.name == name }) {
+			return fmt.Errorf("there is no check %q: choose from compare, cli, python, javascript and agents", name)
 		}
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -50,18 +60,26 @@ func run(names []string) error {
 		return err
 	}
 	defer os.RemoveAll(h.work)
-	if err := timed("set-up", func() error { return h.prepare(ctx) }); err != nil {
+	if err := timed("set-up", func() error { return h.prepare(ctx, len(chosen) > 0, withAgents) }); err != nil {
 		return err
 	}
+	if len(chosen) > 0 {
+		err = h.runChecks(ctx, chosen)
+	}
+	if withAgents {
+		err = errors.Join(err, codingAgents(ctx, h))
+	}
+	return err
+}
+
+func (h *harness) runChecks(ctx context.Context, chosen []check) (err error) {
 	if h.evenpace, err = h.startEvenpace(ctx); err != nil {
 		return err
 	}
 	defer h.evenpace.stop()
 	var failures []error
-	for _, c := range checks {
-		if len(names) == 0 || slices.Contains(names, c.name) {
-			failures = append(failures, timed(c.name, func() error { return c.run(ctx, h) }))
-		}
+	for _, c := range chosen {
+		failures = append(failures, timed(c.name, func() error { return c.run(ctx, h) }))
 	}
 	if err := errors.Join(failures...); err != nil {
 		return fmt.Errorf("%w\n%s", err, h.evenpace.LogTail())

@@ -29,9 +29,10 @@ type harness struct {
 	work  string // deleted afterwards
 	cache string // kept for the next run
 
-	binary, engine, ollama, python, nodeProject string
-	modelfiles                                  map[string]string // by model name
-	evenpace                                    *server
+	binary, engine, ollama, python string
+	nodeProject, agentProject      string
+	modelfiles                     map[string]string // by model name
+	evenpace                       *server
 }
 
 func newHarness() (*harness, error) {
@@ -46,9 +47,22 @@ func newHarness() (*harness, error) {
 	return &harness{work: work, cache: filepath.Join(cache, "evenpace-test", "clients")}, err
 }
 
-func (h *harness) prepare(ctx context.Context) error {
+// prepare gets what the SDKs' checks need, what the agents need, or both.
+func (h *harness) prepare(ctx context.Context, forSDKs, forAgents bool) error {
+	engine, err := testengine.Find() // first, since Ollama too may be installed through conda's cache
+	if err != nil {
+		return err
+	}
+	h.engine = engine.Path
+	steps := []func(context.Context) error{h.build}
+	if forSDKs {
+		steps = append(steps, h.findOllama, h.installPython, h.installJavaScript, h.fetchModels)
+	}
+	if forAgents {
+		steps = append(steps, h.installAgents)
+	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, step := range []func(context.Context) error{h.build, h.findPrograms, h.installPython, h.installJavaScript, h.fetchModels} {
+	for _, step := range steps {
 		group.Go(func() error { return step(ctx) })
 	}
 	return group.Wait()
@@ -59,13 +73,7 @@ func (h *harness) build(context.Context) (err error) {
 	return err
 }
 
-// findPrograms installs one after the other, since both may use conda's cache.
-func (h *harness) findPrograms(ctx context.Context) error {
-	engine, err := testengine.Find()
-	if err != nil {
-		return err
-	}
-	h.engine = engine.Path
+func (h *harness) findOllama(ctx context.Context) (err error) {
 	prefix := filepath.Join(h.cache, "ollama")
 	installed := filepath.Join(prefix, "bin", "ollama")
 	for _, candidate := range []string{"ollama", installed} {
