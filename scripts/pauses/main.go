@@ -4,7 +4,7 @@
 //
 //	go run ./scripts/pauses
 //
-// It takes about a minute, and needs a quiet machine.
+// It takes under three minutes, and needs a quiet machine.
 package main
 
 import (
@@ -44,7 +44,7 @@ const growthTarget = "one engine start, and a gap no longer than a standby and r
 var rows = []row{
 	{"A short request's first token, beside six open-ended answers on four slots", "within 3x of its time alone, plus one slice", 16384, shortBesideLong},
 	{"Three streams, when a new prompt makes the window grow", growthTarget, smallWindow, growth(true)},
-	{"Three streams, when one of them outgrows the window", growthTarget, smallWindow, growth(false)},
+	{"Two streams, when one of them outgrows the window", growthTarget, smallWindow, growth(false)},
 }
 
 func main() {

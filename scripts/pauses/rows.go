@@ -108,7 +108,9 @@ func growOnce(ctx context.Context, s *testprocess.Server, byPrompt bool) (g grow
 	defer long.close()
 	sizes := []int{200, 200, 200}
 	if !byPrompt {
-		sizes[0] = smallWindow / 2 // and a few hundred tokens of tools
+		// The KV pool has no room for a third beside one that fills a window, and
+		// their taking turns would be mistaken for the cost of growth.
+		sizes = []int{smallWindow / 2, 200}
 	}
 	for i, size := range sizes {
 		request := agentRequest(i, testmodel.Words(i, size))
