@@ -55,7 +55,7 @@ func (s *soak) disrupt(ctx context.Context) error {
 	}
 	c.Stream = true
 	c.Turns = []string{u.words(100, 300)}
-	c.Limit = 200
+	c.Limit = 300
 	if d.answer > 0 {
 		// Tools would add to the prompt.
 		c.Tools = false
@@ -68,9 +68,13 @@ func (s *soak) disrupt(ctx context.Context) error {
 	began := s.weightsOf(model)
 	var applying sync.WaitGroup
 	var applyErr error
+	var applied time.Time
 	c.OnPiece = func(n int) {
 		if n == 1 && d.apply != nil {
-			applying.Go(func() { applyErr = d.apply(s, ctx, model) })
+			applying.Go(func() {
+				applyErr = d.apply(s, ctx, model)
+				applied = time.Now()
+			})
 		}
 	}
 	r := c.send(ctx, s.server.URL)
@@ -81,6 +85,10 @@ func (s *soak) disrupt(ctx context.Context) error {
 	s.count(c, r, time.Now())
 	s.keepSample(began, c, r)
 	s.disruptionCounts[d.name]++
+	// A quick answer can end before a disruption does. The users' requests meet it all the same.
+	if n := len(r.Arrivals); n > 0 && r.Arrivals[n-1].After(applied) {
+		s.outlasted++
+	}
 	if applyErr != nil {
 		return fmt.Errorf("%s of %s: %w", d.name, model, applyErr)
 	}

@@ -20,7 +20,14 @@ const (
 )
 
 // noteWords are the tokens in the caller's one argument. Each may stand only once in a script.
-var noteWords = []string{" bab", " dad", " jaj", " kak", " lal", " mam", " nan", " pap", " rar", " vav", " waw", " zaz"}
+var noteWords = func() (words []string) {
+	for _, letter := range "bdjklmnprvwz" {
+		for _, vowel := range "aeiou" {
+			words = append(words, " "+string([]rune{letter, vowel, letter}))
+		}
+	}
+	return words
+}()
 
 var models = map[string]testmodel.Spec{
 	mainModel:      chatModel(testmodel.Llama, 0),

@@ -35,7 +35,7 @@ type soak struct {
 
 	// These belong to whatever applies the faults and checks the samples.
 	disrupter                                   *user
-	disrupted, enginesKilled                    int
+	disrupted, outlasted, enginesKilled         int
 	disruptionCounts                            map[string]int
 	checkedSamples, checkedTokens, wrongSamples int
 	worstLogprob                                float64
@@ -173,7 +173,8 @@ func (s *soak) checkEngines() error {
 	// One can fall together with a user's keep_alive 0, and the server's kill loses the last events.
 	growths := s.disruptionCounts["growth for a prompt"] + s.disruptionCounts["growth for the answer"]
 	s.check(loads[timing.Grown] > growths/2 && loads[timing.Crash] > s.enginesKilled/2 && loads[timing.Requested] > 0,
-		"disruptions under a running answer: %v; engines killed: %d; loads by reason: %v", s.disruptionCounts, s.enginesKilled, loads)
+		"disruptions: %v, of which the long answer outlasted %d of %d; engines killed: %d; loads by reason: %v",
+		s.disruptionCounts, s.outlasted, s.disrupted, s.enginesKilled, loads)
 	s.check(len(unprovoked) == 0, "engines that failed by themselves: %d %q", len(unprovoked), unprovoked)
 	return err
 }

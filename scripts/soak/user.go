@@ -74,7 +74,7 @@ func (u *user) chooseModel() string {
 	switch {
 	case u.chance(4):
 		return pick(u, slidingModel, recurrentModel)
-	case u.chance(5):
+	case u.chance(2):
 		return callerModel
 	case u.chance(40):
 		return changingModel
