@@ -83,6 +83,10 @@ func Phases(r timing.Record) []Phase {
 
 func requestPhaseDetail(r timing.Record, phase string) string {
 	switch phase {
+	case "queue":
+		if r.Paused > 0 {
+			return durationText(r.Paused.Seconds()) + " of it in pauses of the answer"
+		}
 	case "load":
 		return string(r.LoadReason)
 	case "prompt":

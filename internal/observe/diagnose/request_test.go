@@ -72,6 +72,35 @@ func TestExplain(t *testing.T) {
 			r.Queue = 5 * time.Second
 			h.Records[9].Total = time.Hour
 		}, "queueing", "while another request used the model"},
+		{"room in the pool, not slots", func(r *timing.Record, _ *timing.History) {
+			r.Queue = 5 * time.Second
+			r.QueueReason = timing.KVPool
+		}, "kv-pressure", "room in the KV pool"},
+		{"answers that cannot be paused", func(r *timing.Record, _ *timing.History) {
+			r.Queue = 5 * time.Second
+			r.QueueReason = timing.Unpausable
+		}, "queueing", "cannot be paused"},
+		{"paused for others", func(r *timing.Record, _ *timing.History) {
+			r.Queue = 5 * time.Second
+			r.Paused = r.Queue
+			r.PauseReason = timing.NoSlot
+		}, "queueing", "paused for 5.0 s: there were more requests than slots"},
+		{"paused for another model", func(r *timing.Record, _ *timing.History) {
+			r.Queue = 5 * time.Second
+			r.Paused = r.Queue
+			r.PauseReason = timing.Evicted
+		}, "model-thrash", "loaded again, because it had made room"},
+		{"an answer that came back changed", func(r *timing.Record, _ *timing.History) {
+			r.CachedTokens = 600
+			r.RereadTokens = 900
+			r.Miss = timing.MissRewritten
+			r.Prompt = 3 * time.Second
+			r.NormalPrompt = r.Prompt
+		}, "cache-miss", "another form"},
+		{"a prompt that shared the engine is not a slow one", func(r *timing.Record, _ *timing.History) {
+			r.Prompt = time.Second
+			r.PromptShared = true
+		}, "", "generating"},
 		{"crash", func(r *timing.Record, h *timing.History) {
 			r.Recovery = time.Second
 			r.Retries = 1

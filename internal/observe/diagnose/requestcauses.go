@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -32,7 +31,7 @@ func (c requestCase) findings() []Finding {
 	findings := []Finding{}
 	if c.Outcome != timing.Rejected {
 		findings = append(findings, slices.Concat(
-			c.recovery(), c.truncation(), c.repetition(), c.load(), c.queue(), c.reread(),
+			c.recovery(), c.truncation(), c.repetition(), c.load(), c.queue(), c.pause(), c.reread(),
 			c.placement(), c.decodeStalls(), c.contention(), c.slowness(),
 		)...)
 	}
@@ -129,80 +128,6 @@ func (c requestCase) repetition() []Finding {
 	return []Finding{f}
 }
 
-func (c requestCase) load() []Finding {
-	if !c.matters(c.Load) {
-		return nil
-	}
-	type reason struct {
-		code     Code
-		why, fix string // fix, where the cause's usual one does not apply
-		expected bool   // asked for, or unavoidable
-	}
-	r, known := map[timing.Reason]reason{
-		timing.Idle:    {code: IdleReload, why: "it had gone to standby when its keep_alive ran out"},
-		timing.Evicted: {code: ModelThrash, why: "it had made room for another model"},
-		timing.Grown: {code: ContextGrowth, why: "a prompt needed a larger window", expected: true,
-			fix: "The larger window is remembered. To begin with one, set EVENPACE_CONTEXT_LENGTH."},
-		timing.Drift: {code: ProgressiveSlowdown, why: "the watchdog was replacing an engine that had slowed down"},
-		timing.Threads: {code: CPUContention, why: "the watchdog was fitting its threads to other programs' load",
-			fix: "Find the other program with top, and stop it or keep it to other CPUs."},
-		timing.Crash: {code: EngineCrash, why: "its engine had crashed"},
-		timing.Stall: {code: Stalled, why: "its engine had frozen"},
-		timing.Requested: {code: IdleReload, why: "a client had asked to unload it", expected: true,
-			fix: "Have the client stop sending keep_alive: 0, unless it needs the memory."},
-		timing.Changed: {code: SlowLoad, why: "its name now stands for other weights", expected: true,
-			fix: "None is needed: the next request finds it ready."},
-	}[c.LoadReason]
-	if !known {
-		r = reason{code: SlowLoad, why: "this was its first use since the server started", expected: true,
-			fix: "To load a model ahead of time, send /api/generate its name and no prompt."}
-	}
-	if (r.code == EngineCrash || r.code == Stalled) && len(c.recovery()) > 0 {
-		return nil // the same failure
-	}
-	f := c.cause(r.code, c.Load, fmt.Sprintf("It waited %s for the model to load: %s.", durationText(c.Load.Seconds()), r.why),
-		fmt.Sprintf("load %s of %s", durationText(c.Load.Seconds()), durationText(c.Total.Seconds())))
-	f.Fix = cmp.Or(r.fix, f.Fix)
-	if r.expected {
-		f.Severity = Info
-	}
-	return []Finding{f}
-}
-
-func (c requestCase) queue() []Finding {
-	if !c.matters(c.Queue) {
-		return nil
-	}
-	// Requests that are still running are not in the history yet.
-	var same, others int
-	waitedUntil := c.Start.Add(cmp.Or(c.FirstToken, c.Total))
-	for _, r := range c.history.Records {
-		if r.ID == c.ID || r.Outcome == timing.Rejected || r.Start.After(waitedUntil) || r.Start.Add(r.Total).Before(c.Start) {
-			continue
-		}
-		if r.Model == c.Model {
-			same++
-		} else {
-			others++
-		}
-	}
-	behind := "for its turn"
-	fix := fixFor(Queueing, timing.Evenpace)
-	switch {
-	case same == 1:
-		behind += ", while another request used the model"
-	case same > 1:
-		behind += fmt.Sprintf(", while %d other requests used the model", same)
-	case others > 0:
-		behind += ", while another model was busy"
-		fix = fixFor(ModelThrash, timing.Evenpace)
-	}
-	f := c.cause(Queueing, c.Queue, fmt.Sprintf("It waited %s %s.", durationText(c.Queue.Seconds()), behind),
-		fmt.Sprintf("queue %s of %s", durationText(c.Queue.Seconds()), durationText(c.Total.Seconds())))
-	f.Fix = fix
-	return []Finding{f}
-}
-
 func (c requestCase) reread() []Finding {
 	if c.RereadTokens < requestLeastReread || c.Miss == timing.MissTruncated && c.CutTokens > 0 {
 		return nil
@@ -236,8 +161,11 @@ func (c requestCase) reread() []Finding {
 		why = "the conversation had lost its place in the engine without being saved"
 		fix = "Keep EVENPACE_SAVE_CONVERSATIONS on, and raise EVENPACE_CACHE_SIZE or EVENPACE_CACHE_DAILY_WRITES if they run out."
 	case timing.MissImages:
-		why = "prompts with images are not cached"
-		fix = "Drop images from earlier turns once the model has described them."
+		why = "this engine build cannot save a conversation with images"
+		fix = "Run `evenpace engine install` for a newer build."
+	case timing.MissRewritten:
+		why = "the last answer came back in another form than the model wrote it, as when its reasoning is left out"
+		fix = "Have the client send the answer back whole, with its reasoning. Some chat templates leave that out all the same."
 	}
 	f := c.cause(CacheMiss, c.rereadTime(), fmt.Sprintf("%s were read again: %s.", plural(c.RereadTokens, "token"), why),
 		fmt.Sprintf("prompt tokens %d, cached %d, read in %s", c.PromptTokens, c.CachedTokens, durationText(c.Prompt.Seconds())))

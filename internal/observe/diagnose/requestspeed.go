@@ -110,7 +110,7 @@ func (c requestCase) contention() []Finding {
 func (c requestCase) slowness() []Finding {
 	var lost time.Duration
 	var summary string
-	if requestSlow(c.Prompt.Seconds(), c.NormalPrompt.Seconds()) && c.Recovery == 0 && c.Miss != timing.MissImages {
+	if requestSlow(c.Prompt.Seconds(), c.NormalPrompt.Seconds()) && c.Recovery == 0 && c.Miss != timing.MissImages && !c.PromptShared {
 		lost = c.Prompt - c.NormalPrompt
 		summary = fmt.Sprintf("The prompt took %s to read, where %s is normal", durationText(c.Prompt.Seconds()), durationText(c.NormalPrompt.Seconds()))
 	}

@@ -31,7 +31,11 @@ CREATE TABLE events (
 	kind TEXT, model TEXT, at_ns INTEGER, duration_ns INTEGER, reason TEXT, detail TEXT,
 	layers INTEGER, gpu_layers INTEGER, gpu_expected INTEGER, window_tokens INTEGER, threads INTEGER
 );`, `
-ALTER TABLE requests ADD COLUMN asked_model TEXT DEFAULT '';`,
+ALTER TABLE requests ADD COLUMN asked_model TEXT DEFAULT '';
+ALTER TABLE requests ADD COLUMN paused_ns INTEGER DEFAULT 0;
+ALTER TABLE requests ADD COLUMN pause_reason TEXT DEFAULT '';
+ALTER TABLE requests ADD COLUMN queue_reason TEXT DEFAULT '';
+ALTER TABLE requests ADD COLUMN prompt_shared INTEGER DEFAULT 0;`,
 }
 
 // table maps the fields of a T to columns.
@@ -51,7 +55,8 @@ var requests = table[timing.Record]{"requests", func(r *timing.Record) map[strin
 		"concurrency": &r.Concurrency, "shared_ns": &r.Shared, "shared_tokens": &r.SharedTokens, "speculative": &r.Speculative,
 		"reread_tokens": &r.RereadTokens, "miss": &r.Miss, "diverged_at": &r.DivergedAt, "diverged_in": &r.DivergedIn,
 		"load_reason": &r.LoadReason, "retries": &r.Retries, "notes": (*list)(&r.Notes), "outcome": &r.Outcome, "probe": &r.Probe,
-		"other_tokens": &r.OtherTokens, "asked_model": &r.AskedModel,
+		"other_tokens": &r.OtherTokens, "asked_model": &r.AskedModel, "prompt_shared": &r.PromptShared,
+		"paused_ns": &r.Paused, "pause_reason": &r.PauseReason, "queue_reason": &r.QueueReason,
 	}
 }}
 

@@ -66,7 +66,7 @@ func DecodeSample(r timing.Record) (Sample, bool) {
 func prefillSample(r timing.Record) (Sample, bool) {
 	s := untimedPrefill(r)
 	s.Seconds = r.Prompt.Seconds()
-	return s, s.Batch >= minPromptTokens && r.Prompt > 0 && r.Miss != timing.MissImages && !disturbed(r)
+	return s, s.Batch >= minPromptTokens && r.Prompt > 0 && r.Miss != timing.MissImages && !r.PromptShared && !disturbed(r)
 }
 
 // untimedDecode is the sample of a record's answer, with Seconds still to fill in.

@@ -23,13 +23,21 @@ const (
 	Idle      Reason = "idle"      // keep_alive ran out
 	Evicted   Reason = "evicted"   // another model needed the room
 	Requested Reason = "requested" // a client asked for the unload
-	Grown     Reason = "grown"     // a prompt needed a larger window
+	Grown     Reason = "grown"     // a prompt or an answer needed a larger window
+	Shrunk    Reason = "shrunk"    // recent work did not need so large a window
 	Changed   Reason = "changed"   // the name now stands for other weights
 	Drift     Reason = "drift"
 	Threads   Reason = "threads" // the watchdog changed the thread count
 	Crash     Reason = "crash"
 	Stall     Reason = "stall"
 	Shutdown  Reason = "shutdown"
+)
+
+// The reasons for which a request waits, or is paused, on an engine that stays.
+const (
+	NoSlot     Reason = "no-slot"
+	KVPool     Reason = "kv-pool"    // other answers had the room
+	Unpausable Reason = "unpausable" // answers that cannot be paused had the slots or the room
 )
 
 // Event is something that happened to an engine.

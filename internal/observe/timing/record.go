@@ -29,7 +29,8 @@ const (
 	MissNoRewind  Miss = "no-rewind" // this kind of model cannot go back to that point
 	MissUnusable  Miss = "unusable"  // the saved conversation was damaged or refused
 	MissNotKept   Miss = "not-kept"  // the conversation lost its slot or engine without being saved
-	MissImages    Miss = "images"    // prompts with images are not cached
+	MissImages    Miss = "images"    // this engine build cannot save a prompt with images
+	MissRewritten Miss = "rewritten" // the last answer came back in another form than it was generated
 )
 
 // Record is one request. A zero field is unknown or did not apply.
@@ -84,6 +85,14 @@ type Record struct {
 	Miss         Miss
 	DivergedAt   int
 	DivergedIn   string
+
+	// Paused is the part of Queue during which the answer stood still, and
+	// PauseReason the cause of its longest pause. QueueReason is that of the rest.
+	Paused                   time.Duration
+	PauseReason, QueueReason Reason
+	// PromptShared is true where the prompt was read beside other prompts or
+	// answers, or had images, so that its time says nothing of the engine's health.
+	PromptShared bool
 
 	// LoadReason is why the engine had to start, where Load is above zero.
 	LoadReason Reason
