@@ -22,17 +22,18 @@ type Settings struct {
 	Engine       string // path of a llama-server
 	EngineSource string // "official", "conda", or empty for the first that works
 
-	MaxLoadedModels int           // automatic: as many as fit
-	MaxQueue        int           // waiting requests beyond this get a 503
-	Parallel        int           // slots per model; automatic
-	ContextLength   int           // the starting window; automatic
-	Threads         int           // automatic
-	KeepAlive       time.Duration // negative is for ever
-	LoadTimeout     time.Duration // how long a load may go without progress
-	MemoryLimit     int64         // bytes of RAM for all models; automatic
-	GPUOverhead     int64         // bytes to leave free on each GPU
-	FlashAttention  string        // "on", "off", or empty for automatic
-	KVCacheType     string        // such as "f16" or "q8_0"; automatic
+	MaxLoadedModels  int           // automatic: as many as fit
+	MaxQueue         int           // waiting requests beyond this get a 503
+	Parallel         int           // slots per model; automatic
+	ContextLength    int           // the starting window; automatic
+	MaxContextLength int           // the largest window; automatic
+	Threads          int           // automatic
+	KeepAlive        time.Duration // negative is for ever
+	LoadTimeout      time.Duration // how long a load may go without progress
+	MemoryLimit      int64         // bytes of RAM for all models; automatic
+	GPUOverhead      int64         // bytes to leave free on each GPU
+	FlashAttention   string        // "on", "off", or empty for automatic
+	KVCacheType      string        // such as "f16" or "q8_0"; automatic
 
 	SaveConversations bool
 	CacheSize         int64 // bytes of saved conversations

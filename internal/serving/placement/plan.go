@@ -26,9 +26,10 @@ type Request struct {
 
 	Slots       int
 	KVCacheType string
-	// Window is the context_length setting, and NeededWindow the most that
-	// prompts have needed. Either may be zero.
-	Window, NeededWindow int
+	// These may be zero. MaxWindow wins over the others.
+	Window       int // the least to start with, as context_length sets it
+	NeededWindow int // what the work needs
+	MaxWindow    int
 	// Measured is what an engine that sizes itself took when it last ran.
 	Measured engine.Memory
 }
@@ -37,12 +38,13 @@ type Request struct {
 // engine that sizes itself.
 type Plan struct {
 	engine.Shape
+	MinWindow int // what it would be if no work needed more
 	MaxWindow int // the largest that it could grow to
 	Memory    engine.Memory
 	Partial   bool // its layers do not all fit on the GPUs
 }
 
-// Plan takes the window that was set or last needed, or the largest below it
+// Plan takes the window that was set or is needed, or the largest below it
 // that fits. Where none does, the error is infer.NoRoom.
 func (r Request) Plan() (Plan, error) {
 	if r.Needs.SelfSized {
@@ -51,10 +53,14 @@ func (r Request) Plan() (Plan, error) {
 	if r.Needs.MaxSlots > 0 {
 		r.Slots = min(r.Slots, r.Needs.MaxSlots)
 	}
-	trained := cmp.Or(r.Model.Header.TrainedContext, cpuWindow)
-	window := min(max(r.startingWindow(), r.NeededWindow), trained)
-	if largest := r.largestWindow(trained); largest > 0 {
+	limit := cmp.Or(r.Model.Header.TrainedContext, cpuWindow)
+	if r.MaxWindow > 0 {
+		limit = min(limit, r.MaxWindow)
+	}
+	window := min(max(r.startingWindow(), r.NeededWindow), limit)
+	if largest := r.largestWindow(limit); largest > 0 {
 		plan, _ := r.fit(min(window, largest))
+		plan.MinWindow = min(r.startingWindow(), largest)
 		plan.MaxWindow = largest
 		return plan, nil
 	}
@@ -104,13 +110,13 @@ func (r Request) planPartial(window int) (Plan, error) {
 	if Place(split, r.Capacity) == nil {
 		return Plan{}, r.noRoom(whole)
 	}
-	return Plan{Shape: shape, MaxWindow: window, Memory: split, Partial: true}, nil
+	return Plan{Shape: shape, MinWindow: window, MaxWindow: window, Memory: split, Partial: true}, nil
 }
 
 // largestWindow returns the largest window that fits, or zero.
-func (r Request) largestWindow(trained int) int {
+func (r Request) largestWindow(limit int) int {
 	step := func(window int) int { return max(window/8/1024, 1) * 1024 }
-	for window := trained; window >= min(trained, smallestWindow); window -= step(window) {
+	for window := limit; window >= min(limit, smallestWindow); window -= step(window) {
 		if _, fits := r.fit(window); fits {
 			return window
 		}
