@@ -56,6 +56,8 @@ func (s *script) Generate(ctx context.Context, req *infer.Request, emit func(inf
 	return s.result, s.err
 }
 
+func (s *script) ContextLength(context.Context, string) int { return 4096 }
+
 func (s *script) Embed(ctx context.Context, req *infer.EmbedRequest) (infer.Embeddings, error) {
 	s.embed = req
 	s.runWait(ctx)

@@ -15,6 +15,9 @@ import (
 // call. A refusal by a working engine is an *infer.Error.
 var ErrLost = errors.New("lost the engine")
 
+// ErrPoolFull is in the chain of an error that means the KV pool ran out under a call.
+var ErrPoolFull = errors.New("the engine's KV pool is full")
+
 // Engine is a loaded model. Its methods are safe for concurrent use.
 type Engine interface {
 	Info() Info
@@ -56,8 +59,17 @@ type Slotted interface {
 	Render(ctx context.Context, req *infer.Request) (string, error)
 	// Traits says which forms of a chat Render takes.
 	Traits(ctx context.Context) (chattemplate.Traits, error)
+	// ImageTokens returns how many tokens an image takes in a prompt. It fails on
+	// a build that cannot tell.
+	ImageTokens(ctx context.Context, image []byte) (int, error)
+	// Transcript returns what a slot is generating, or last generated to its end,
+	// as the model wrote it: with the markup of reasoning and tool calls. The
+	// count of its tokens may be zero, for unknown.
+	Transcript(ctx context.Context, slot int) (text string, tokens int, err error)
 	// Prefill makes a slot hold exactly tokens, reusing what it can.
 	Prefill(ctx context.Context, slot int, tokens []int32, progress func()) (Outcome, error)
+	// PrefillImages is Prefill for a text with images in it.
+	PrefillImages(ctx context.Context, slot int, text string, images []infer.Image, progress func()) (Outcome, error)
 	// Save writes a slot to a file in the conversations folder, and Restore
 	// reads one back. Both return how many tokens the file holds.
 	Save(ctx context.Context, slot int, file string) (int, error)
@@ -74,6 +86,12 @@ type Info struct {
 	// Layout names all that a saved conversation depends on. It is empty where
 	// the engine cannot save one.
 	Layout string
+	// SavesCheckpoints is true where a saved slot keeps its checkpoints.
+	SavesCheckpoints bool
+	// ContinuesChats is true where it takes a Job with Said.
+	ContinuesChats bool
+	// ImageMarker stands for an image in what Render returns.
+	ImageMarker string
 
 	Window   int // the most that one conversation may hold
 	KVTokens int // what all slots share
@@ -93,6 +111,10 @@ type Job struct {
 	Images []infer.Image
 	// Markers are special tokens that a Completion's answer must show as text.
 	Markers []string
+	// Said is set where the chat's last message is an answer to go on with,
+	// whatever it has of reasoning, a format or a tool call. It is the reasoning
+	// and text of it that must not come again. Tool calls come from their start.
+	Said *infer.Message
 	// Endless asks for all of MaxTokens, where the engine can.
 	Endless bool
 	// MaxTokens replaces the request's own limit. Zero leaves it to the engine.
@@ -106,6 +128,9 @@ type Progress struct {
 	Tokens int // of the answer so far
 	// CachedTokens is how much of the prompt was reused, once the engine says.
 	CachedTokens int
+	// AtLimit marks the last step of an answer that reached its limit. It may have
+	// what a parser had held back, such as the first marks of a tool call.
+	AtLimit bool
 }
 
 // Outcome is the engine's account of a finished call. Zero is unknown.

@@ -24,6 +24,7 @@ type Options struct {
 	MaxTokens        *int // negative: no limit asked for
 	ContextLimit     *int // num_ctx: limits this request, never the engine
 	KeepTokens       *int // num_keep: what survives at the start of a cut raw prompt
+	ThinkingBudget   *int // the most tokens of reasoning; negative: no limit
 	Stop             []string
 	LogitBias        map[int32]float64
 
@@ -46,6 +47,7 @@ func (o *Options) ints() map[string]**int {
 	return map[string]**int{
 		"top_k": &o.TopK, "repeat_last_n": &o.RepeatLastN, "seed": &o.Seed,
 		"num_predict": &o.MaxTokens, "num_ctx": &o.ContextLimit, "num_keep": &o.KeepTokens,
+		"thinking_budget": &o.ThinkingBudget,
 	}
 }
 

@@ -157,7 +157,8 @@ type Format struct {
 	Grammar string          // GBNF, in place of Schema
 }
 
-// Think controls reasoning. The zero value is the model's default.
+// Think controls reasoning. The zero value is the model's default. Its budget
+// is Options.ThinkingBudget, since a model's parameters may set that too.
 type Think struct {
 	Enabled *bool
 	Effort  string // "low", "medium", "high" or "max"

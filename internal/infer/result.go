@@ -1,6 +1,9 @@
 package infer
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Event is one step of a streamed answer. Several fields may be set at once.
 type Event struct {
@@ -16,6 +19,14 @@ type Event struct {
 // Empty reports whether the event says nothing.
 func (e Event) Empty() bool {
 	return e.Text == "" && e.Reasoning == "" && len(e.ToolCalls) == 0 && len(e.Logprobs) == 0
+}
+
+// Join returns one event that says what e and then next do.
+func (e Event) Join(next Event) Event {
+	return Event{
+		Text: e.Text + next.Text, Reasoning: e.Reasoning + next.Reasoning,
+		ToolCalls: slices.Concat(e.ToolCalls, next.ToolCalls), Logprobs: slices.Concat(e.Logprobs, next.Logprobs),
+	}
 }
 
 // ToolCallDelta is a piece of a tool call. The first piece of each Index has
@@ -49,6 +60,8 @@ type Usage struct {
 	PromptTokens int // cached ones included
 	CachedTokens int
 	AnswerTokens int
+	// ReasoningTokens is how many of AnswerTokens it took to think.
+	ReasoningTokens int
 
 	Total, Load, Prompt, Answer time.Duration
 }

@@ -18,10 +18,13 @@ type Service interface {
 	Tokenize(ctx context.Context, call Call, text string, addSpecial bool) ([]int32, error)
 	Detokenize(ctx context.Context, call Call, tokens []int32) (string, error)
 
-	// Load makes a model resident, and Unload puts it in standby once its
-	// running requests are done.
+	// Load makes a model resident, and Unload puts it in standby. Running
+	// answers are paused for that, and go on when it has loaded again.
 	Load(ctx context.Context, call Call) error
 	Unload(ctx context.Context, model string) error
+	// ContextLength is the most tokens that a request to a model may really use,
+	// or zero where that is unknown. It loads nothing.
+	ContextLength(ctx context.Context, model string) int
 	// Status describes every model used since the server started, by name.
 	Status() []ModelStatus
 }

@@ -71,10 +71,12 @@ func TestAnIdleEngineThatDiesComesBack(t *testing.T) {
 	r.await("a new engine", "m", func(s infer.ModelStatus) bool { return s.Starts == 2 && s.State == infer.Ready })
 }
 
-func TestAConstrainedAnswerEndsInARetryableError(t *testing.T) {
+// The engine cannot start a grammar in the middle for a raw prompt.
+func TestARawPromptWithAFormatEndsInARetryableError(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testmodel.Llama)
-	req := chat(4000, "hi")
+	req := chat(4000)
+	req.Completion = &infer.Completion{Text: "hi"}
 	req.Format = &infer.Format{Schema: json.RawMessage(`{"type":"array","items":{"type":"string"},"minItems":500}`)}
 	got := r.try(t.Context(), req, r.signalAt(3, syscall.SIGKILL))
 	if got.err == nil || infer.AsError(got.err).Kind != infer.Interrupted || got.record.Outcome != timing.Failed {

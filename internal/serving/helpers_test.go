@@ -64,10 +64,12 @@ func withSystem(system string, req *infer.Request) *infer.Request {
 
 type reply struct {
 	infer.Result
-	text   string
-	top    []infer.Logprob // of the first token
-	record timing.Record
-	err    error
+	text      string
+	reasoning string
+	calls     []infer.ToolCall
+	top       []infer.Logprob // of the first token
+	record    timing.Record
+	err       error
 }
 
 // try sends a request. each, if not nil, is called at every event with its number.
@@ -77,6 +79,13 @@ func (r *rig) try(ctx context.Context, asked *infer.Request, each func(int)) (ou
 	var text strings.Builder
 	out.Result, out.err = r.Service.Generate(ctx, &req, func(event infer.Event) error {
 		text.WriteString(event.Text)
+		out.reasoning += event.Reasoning
+		for _, piece := range event.ToolCalls {
+			if piece.ID != "" {
+				out.calls = append(out.calls, infer.ToolCall{ID: piece.ID, Name: piece.Name})
+			}
+			out.calls[piece.Index].Arguments += piece.Arguments
+		}
 		if out.top == nil && len(event.Logprobs) > 0 {
 			out.top = event.Logprobs[0].Top
 		}

@@ -151,7 +151,7 @@ func TestAFailedLoadGivesTheEnginesReason(t *testing.T) {
 	r := newRig(t, testmodel.Llama)
 	r.Add(t, "bad", testmodel.New(t, testmodel.Spec{Metadata: gguf.Metadata{"llama.block_count": uint32(3)}}))
 	err := r.try(t.Context(), on("bad", chat(1, "hi")), nil).err
-	if err == nil || !strings.Contains(err.Error(), "missing tensor") || !strings.Contains(err.Error(), "try another GGUF") || r.status("bad").State != infer.Failed {
+	if err == nil || !strings.Contains(err.Error(), "blk.2.attn_norm.weight") || !strings.Contains(err.Error(), "try another GGUF") || r.status("bad").State != infer.Failed {
 		t.Errorf("%v: %+v", err, r.status("bad"))
 	}
 }

@@ -24,25 +24,25 @@ func TestAnAnswerStaysOnTheWeightsThatBeganIt(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			// The engine stands still while the name is replaced, and the second request arrives.
-			var later <-chan reply
+			// The engine stands still while the name is replaced, and the second request is answered.
+			var second reply
 			got := r.try(t.Context(), chat(900, words(1, 500)), func(event int) {
 				if event > 1 {
 					return
 				}
+				pid := r.status("m").PID
 				r.signal(syscall.SIGSTOP)
 				r.Add(t, "m", newWeights)
-				later = r.start(t.Context(), chat(8, "hi"), nil)
-				r.await("the second request", "m", func(s infer.ModelStatus) bool { return s.Waiting == 1 })
-				r.signal(map[bool]syscall.Signal{true: syscall.SIGKILL, false: syscall.SIGCONT}[kill])
+				second = r.try(t.Context(), chat(8, "hi"), nil)
+				_ = syscall.Kill(pid, map[bool]syscall.Signal{true: syscall.SIGKILL, false: syscall.SIGCONT}[kill])
 			})
-			second := <-later
 			if got.err != nil || got.AnswerTokens != 900 || second.err != nil {
 				t.Fatalf("%v, %v: %+v", got.err, second.err, got.record)
 			}
 			if want := r.ask(chat(8, "hi")); second.text != want.text {
 				t.Errorf("the second request got %q, and a third %q", second.text, want.text)
 			}
+			r.await("the old engine's end", "m", func(infer.ModelStatus) bool { return len(r.Service.Status()) == 1 })
 			if _, err := os.Stat(old.Weights); err == nil {
 				t.Error("the old weights were never deleted")
 			}

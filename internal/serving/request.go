@@ -19,6 +19,8 @@ type request struct {
 	// model is resolved once. Whatever happens to its name, the request stays on these weights.
 	model     catalog.Model
 	release   func() // lets its files be deleted
+	tokens    int    // the largest window that it has needed, or is expected to
+	lease     *pool.Lease
 	progress  progress
 	stopwatch *runner.Stopwatch
 }
@@ -80,33 +82,49 @@ func (req *request) serve(ctx context.Context, do work) error {
 	return req.progress.err
 }
 
-// attempt runs the work on one engine, which it holds only for that long.
+// attempt runs the work on one engine. It keeps that engine afterwards only if
+// the answer is to go on there.
 func (req *request) attempt(ctx context.Context, do work) (err error) {
-	lease, wait, err := req.service.Acquire(ctx, req.model, req.progress.resumed())
-	req.stopwatch.Waited(wait.Queue, wait.Load, wait.LoadReason)
-	req.noteEngine(wait.Engine)
-	if err != nil {
+	if err := req.acquire(ctx); err != nil {
 		return err
 	}
-	defer lease.Release(req.call.KeepAlive)
-	// net/http keeps a bug to its one request only on the handler's goroutine.
 	defer func() {
+		// net/http keeps a bug to its one request only on the handler's goroutine.
 		if cause := recover(); cause != nil {
 			err = runner.Bug(req.service.Log, cause)
 		}
+		req.endAttempt(err)
 	}()
-
 	req.stopwatch.BeginAttempt()
-	err = do(ctx, lease.Runner)
-	if stopped, ok := errors.AsType[*runner.Interruption](err); ok {
-		switch stopped.Cause {
-		case runner.WindowTooSmall:
-			lease.Grow(stopped.Window)
-		case runner.EngineLost:
-			req.stopwatch.LoseAttempt()
-		}
+	return do(ctx, req.lease.Runner)
+}
+
+func (req *request) acquire(ctx context.Context) error {
+	if req.lease != nil {
+		return nil
 	}
+	lease, wait, err := req.service.Acquire(ctx, pool.Need{Model: req.model, Tokens: req.tokens, Resumed: req.progress.resumed()})
+	req.lease = lease
+	req.stopwatch.Waited(wait.Queue, wait.Load, wait.LoadReason)
+	req.noteEngine(wait.Engine)
 	return err
+}
+
+func (req *request) endAttempt(err error) {
+	stopped, interrupted := errors.AsType[*runner.Interruption](err)
+	switch {
+	case !interrupted:
+		req.lease.Used(req.tokens, err == nil)
+	case stopped.Cause == runner.Preempted && !stopped.Unresumable:
+		return
+	case stopped.Cause == runner.WindowTooSmall:
+		req.tokens = max(req.tokens, stopped.Window)
+		req.lease.Grow(stopped.Window)
+	case stopped.Cause == runner.EngineLost:
+		req.stopwatch.LoseAttempt()
+	}
+	req.lease.Release(req.call.KeepAlive)
+	req.lease = nil
 }
 
 func (req *request) noteEngine(name string) {

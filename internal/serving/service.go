@@ -35,11 +35,14 @@ func (s *Service) Generate(ctx context.Context, asked *infer.Request, emit func(
 	}
 	err = relay(ctx, emit, func(ctx context.Context, send func(infer.Event)) error {
 		task.Emit = send
+		req.tokens = task.ExpectedTokens()
 		err := req.serve(ctx, func(ctx context.Context, r *runner.Runner) (err error) {
 			result, err = r.Generate(ctx, task, req.progress.isolation())
+			req.tokens = max(req.tokens, task.Tokens())
 			return err
 		})
 		result.Usage = req.report(err)
+		result.ReasoningTokens = task.ReasoningTokens()
 		return err
 	})
 	return result, err
@@ -117,7 +120,20 @@ func (s *Service) Load(ctx context.Context, call infer.Call) error {
 	return s.newRequest(call).serveOnce(ctx, "", func(context.Context, *runner.Runner) error { return nil })
 }
 
-// Unload puts a model in standby once its running requests are done.
+// ContextLength is the most tokens that a request to a model may use.
+func (s *Service) ContextLength(ctx context.Context, name string) int {
+	model, err := s.Catalog.Get(name)
+	if err != nil {
+		return 0
+	}
+	length := s.MaxWindow(ctx, model)
+	if numCtx := model.Options.ContextLimit; numCtx != nil && *numCtx > 1 {
+		return min(length, *numCtx)
+	}
+	return length
+}
+
+// Unload puts a model in standby.
 func (s *Service) Unload(ctx context.Context, name string) error {
 	model, unknown := s.Catalog.Get(name)
 	if unknown != nil {

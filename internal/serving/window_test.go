@@ -21,9 +21,9 @@ func TestTheWindowGrowsAndIsRemembered(t *testing.T) {
 	testengine.Essential(t)
 	t.Parallel()
 	r := newRig(t, testmodel.Llama, window(1024))
-	first := r.ask(chat(4, words(1, 800)))
-	grown := r.ask(chat(4, words(1, 800), first.text, words(2, 700)))
-	if grown.CachedTokens < 800 || grown.record.LoadReason != timing.Grown || r.status("m").Window != 2048 {
+	first := r.ask(chat(4, words(1, 700)))
+	grown := r.ask(chat(4, words(1, 700), first.text, words(2, 800)))
+	if grown.CachedTokens < 700 || grown.record.LoadReason != timing.Grown || r.status("m").Window != 2048 {
 		t.Errorf("%+v in %+v", grown.record, r.status("m"))
 	}
 	if long := r.ask(chat(1200, words(3, 1000))); long.AnswerTokens != 1200 || len(strings.Fields(long.text)) != 1200 {

@@ -61,6 +61,7 @@ func (e *Engine) request(job engine.Job) (path string, body openaicompat.Body, e
 		openaicompat.Set(body, "repeat_penalty", options.RepeatPenalty)
 		openaicompat.Set(body, "repeat_last_n", options.RepeatLastN)
 		openaicompat.Set(body, "typical_p", options.TypicalP)
+		openaicompat.Set(body, "thinking_budget_tokens", options.ThinkingBudget)
 		// Signs of life while a long prompt is read, and counts as they change.
 		body["return_progress"] = true
 		body["timings_per_token"] = true

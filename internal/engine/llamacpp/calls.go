@@ -2,6 +2,7 @@ package llamacpp
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"strings"
 
@@ -16,9 +17,10 @@ var endingFields = []string{"timings", "stop_type", "stopping_word"}
 
 var badGrammar = regexp.MustCompile(`(?i)grammar|initialize samplers`)
 
-// ChecksGrammars reports whether a build is known to refuse a faulty grammar.
-// Build 9222 answers as if there were none.
-func ChecksGrammars(build install.Build) bool {
+// IsRecent reports whether a build is known to refuse a faulty grammar, to
+// continue reasoning, formats and tool calls, and to save a slot's checkpoints.
+// Build 9222 does none of that.
+func IsRecent(build install.Build) bool {
 	const firstKnown = 11669
 	// A build from a source archive does not know its number. This flag is recent.
 	return build.Number >= firstKnown || build.Number == 0 && build.Has("--load-mode")
@@ -37,36 +39,35 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 	req.Options = req.Options.Or(req.Defaults).Or(defaults)
 	job.Request = req
 	hasGrammar := req.Format != nil && req.Format.Grammar != ""
-	if hasGrammar && !e.checksGrammars {
+	if hasGrammar && !e.recent {
 		return engine.Outcome{}, infer.Invalidf("grammar", "this build of llama-server may ignore a grammar; run `evenpace engine install` for a newer one")
 	}
-	path, body := "/v1/chat/completions", openaicompat.Body(nil)
-	if req.Completion != nil {
-		path, body = e.completion(job)
-	} else {
-		body = chat(job)
-		// Only the verbose form names the stop word.
-		body["verbose"] = len(req.Options.Stop) > 0
-	}
-	openaicompat.Set(body, "typical_p", req.Options.TypicalP)
-	openaicompat.Set(body, "repeat_penalty", req.Options.RepeatPenalty)
-	if last := req.Options.RepeatLastN; last != nil {
-		if body["repeat_last_n"] = *last; *last < 0 || *last > e.info.Window {
-			body["repeat_last_n"] = e.info.Window
-		}
-	}
-	body["n_predict"], body["ignore_eos"] = job.MaxTokens, job.Endless
+	path, body := e.request(job)
+
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	echo := newEcho(job.Said)
 	var sent delivered
-	trim := echoesLineBreak(req)
+	sent.add(infer.Event{Reasoning: echo.reasoning, Text: echo.text})
+	trim := echoesLineBreak(job)
 	outcome, err := e.stream(ctx, path, job.Slot, body, func(step engine.Progress) {
 		if trim {
 			step.Text = strings.TrimLeft(step.Text, "\n")
 			trim = step.Text == ""
 		}
-		sent.add(step.Event)
-		emit(step)
+		if !echo.remove(&step.Event) {
+			abort(errOtherAnswer)
+		}
+		if ctx.Err() == nil {
+			sent.add(step.Event)
+			emit(step)
+		}
 	})
-	switch refused := openaicompat.AsRefusal(err); {
+	if errors.Is(context.Cause(ctx), errOtherAnswer) {
+		return outcome, errOtherAnswer
+	}
+	refused := openaicompat.AsRefusal(err)
+	switch {
 	case refused == nil:
 	case rejectedAnswer.MatchString(refused.Reason):
 		return e.unparsed(ctx, job, &sent, outcome, emit)
@@ -76,26 +77,62 @@ func (e *Engine) Generate(ctx context.Context, job engine.Job, emit func(engine.
 	return outcome, err
 }
 
+func (e *Engine) request(job engine.Job) (path string, body openaicompat.Body) {
+	options := job.Request.Options
+	if job.Request.Completion != nil {
+		path, body = e.completion(job)
+	} else {
+		path = "/v1/chat/completions"
+		body = chat(job)
+		body["verbose"] = len(options.Stop) > 0 // only that form names the stop word
+		body["echo"] = job.Said != nil
+		if budget := options.ThinkingBudget; budget != nil && *budget >= 0 {
+			body["thinking_budget_tokens"] = *budget
+		}
+	}
+	openaicompat.Set(body, "typical_p", options.TypicalP)
+	openaicompat.Set(body, "repeat_penalty", options.RepeatPenalty)
+	body["repeat_last_n"] = *options.RepeatLastN
+	if *options.RepeatLastN < 0 || *options.RepeatLastN > e.info.Window {
+		body["repeat_last_n"] = e.info.Window
+	}
+	body["n_predict"] = job.MaxTokens
+	body["ignore_eos"] = job.Endless
+	return path, body
+}
+
 // echoesLineBreak reports whether the engine's parser may begin the answer with
 // the line break that ends the prompt's empty thought, as it does for SmolLM3.
-func echoesLineBreak(req *infer.Request) bool {
+func echoesLineBreak(job engine.Job) bool {
+	req := job.Request
 	n := len(req.Messages)
-	continues := n > 0 && req.Messages[n-1].Role == infer.Assistant
+	continues := n > 0 && req.Messages[n-1].Role == infer.Assistant && job.Said == nil
 	return req.Completion == nil && !continues && req.Think.Enabled != nil && !*req.Think.Enabled
 }
 
 func (e *Engine) stream(ctx context.Context, path string, slot int, body openaicompat.Body, emit func(engine.Progress)) (engine.Outcome, error) {
-	body["id_slot"], body["response_fields"] = slot, endingFields
+	body["id_slot"] = slot
+	body["response_fields"] = endingFields
 	for _, key := range []string{"stream", "cache_prompt", "timings_per_token", "return_progress"} {
 		body[key] = true
 	}
-	return e.client.Stream(ctx, path, body, emit)
+	outcome, err := e.client.Stream(ctx, path, body, emit)
+	if refused := openaicompat.AsRefusal(err); refused != nil && strings.HasPrefix(refused.Reason, "Context size has been exceeded") {
+		return outcome, engine.ErrPoolFull
+	}
+	return outcome, err
 }
 
 func chat(job engine.Job) openaicompat.Body {
 	body := openaicompat.Chat(job)
 	if format := job.Request.Format; format != nil && format.Grammar != "" {
 		body["grammar"] = format.Grammar
+	}
+	// The engine refuses OpenAI's fields beside tools, but not its own.
+	if job.Request.Logprobs {
+		body["n_probs"] = body["top_logprobs"]
+		delete(body, "logprobs")
+		delete(body, "top_logprobs")
 	}
 	return body
 }
@@ -117,19 +154,25 @@ func (e *Engine) completion(job engine.Job) (string, openaicompat.Body) {
 	}
 	switch prompt := req.Completion; {
 	case prompt.Suffix != "":
-		body["prompt"], body["input_prefix"], body["input_suffix"] = "", prompt.Text, prompt.Suffix
+		body["prompt"] = ""
+		body["input_prefix"] = prompt.Text
+		body["input_suffix"] = prompt.Suffix
 		return "/infill", body
 	case len(job.Images) > 0:
-		var images [][]byte
-		for _, image := range job.Images {
-			images = append(images, image.Data)
-		}
-		text := strings.Join(openaicompat.SplitAtImages(prompt.Text, job.Images), e.mediaMarker)
-		body["prompt"] = openaicompat.Body{"prompt_string": text, "multimodal_data": images}
+		body["prompt"] = e.withImages(prompt.Text, job.Images)
 	default:
 		body["prompt"] = prompt.Tokens
 	}
 	return "/completion", body
+}
+
+func (e *Engine) withImages(text string, images []infer.Image) openaicompat.Body {
+	var data [][]byte
+	for _, image := range images {
+		data = append(data, image.Data)
+	}
+	text = strings.Join(openaicompat.SplitAtImages(text, images), e.info.ImageMarker)
+	return openaicompat.Body{"prompt_string": text, "multimodal_data": data}
 }
 
 // Tokenize reads special tokens in text as such.

@@ -35,12 +35,11 @@ type Engine struct {
 	checkpoints bool           // its slots have some, which erasing leaves behind
 	canErase    bool           // some builds refuse every slot action once a projector is loaded
 	erasures    []atomic.Int32 // by slot
-	mediaMarker string         // stands for an image in a raw prompt
 
-	normal         normalizer
-	checksGrammars bool
-	traits         atomic.Pointer[chattemplate.Traits]
-	noTemplate     bool // it would not start with the model's Jinja template
+	normal     normalizer
+	recent     bool // as IsRecent says
+	traits     atomic.Pointer[chattemplate.Traits]
+	noTemplate bool // it would not start with the model's Jinja template
 }
 
 // Start starts an engine and returns once it is ready. ctx bounds only that.
@@ -68,7 +67,7 @@ func start(ctx context.Context, launch Launch, template string) (*Engine, error)
 	if err := os.MkdirAll(launch.SaveDir, 0o700); err != nil { // it may have been cleared by hand
 		return nil, err
 	}
-	e.checksGrammars = ChecksGrammars(launch.Build)
+	e.recent = IsRecent(launch.Build)
 	e.normal = normalizerFor(launch.Model.Header)
 	arguments := append(launch.arguments(), e.normal.flags...)
 	if template != launch.Model.Header.ChatTemplate {
@@ -110,8 +109,8 @@ func environment() []string {
 		"GGML_NO_BACKTRACE=1",
 		// A user's setting would bring back wrong answers from sliding-window models.
 		"LLAMA_ARG_SWA_FULL=0",
-		// /slots then has each slot's last answer, for when the engine's parser
-		// rejects one. The second keeps this from logging tokens of prompts.
+		// /slots then has each slot's last answer as the model wrote it.
+		// The second keeps this from logging tokens of prompts.
 		"LLAMA_SERVER_SLOTS_DEBUG=1", "LLAMA_SERVER_SLOTS_N_DIFF=-1",
 		// Huge pages. Touching the KV pool page by page is most of a small model's start.
 		"GLIBC_TUNABLES=" + cmp.Or(os.Getenv("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"),
@@ -175,12 +174,13 @@ func (e *Engine) describe(ctx context.Context, launch Launch) error {
 	if err := e.client.Get(ctx, "/props", &props); err != nil {
 		return err
 	}
-	e.mediaMarker, e.erasures = props.MediaMarker, make([]atomic.Int32, launch.Slots)
+	e.erasures = make([]atomic.Int32, launch.Slots)
 	e.canErase = e.client.Post(ctx, "/slots/0?action=erase", openaicompat.Body{}, nil) == nil
 
 	e.info = engine.Info{
 		PID: e.child.PID(), Window: launch.Window, KVTokens: launch.KVTokens, Slots: launch.Slots,
 		Threads: launch.Threads, Layers: launch.Model.Header.Layers,
+		ImageMarker: props.MediaMarker, SavesCheckpoints: e.recent, ContinuesChats: e.recent,
 	}
 	if onGPU, layers := e.log.placement(); layers > 0 {
 		e.info.GPULayers, e.info.Layers = onGPU, layers
@@ -218,12 +218,12 @@ func (e *Engine) Ping(ctx context.Context) (int64, error) {
 	if err := e.client.Get(ctx, "/slots", &slots); errors.Is(err, engine.ErrLost) || ctx.Err() != nil {
 		return 0, err
 	}
-	var pulse int64
+	var count int64
 	for _, slot := range slots {
-		pulse += slot.Task << 24
+		count += slot.Task << 24
 		for _, next := range slot.Next {
-			pulse += next.Decoded
+			count += next.Decoded
 		}
 	}
-	return pulse, nil
+	return count, nil
 }

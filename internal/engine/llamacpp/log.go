@@ -30,7 +30,7 @@ var advice = []struct {
 	{regexp.MustCompile(`unknown (model architecture|pre-tokenizer|projector)`), "this build is too old for the model; run `evenpace engine install`, or set EVENPACE_ENGINE to a newer one"},
 	{regexp.MustCompile(`(?i)out of memory|failed to allocate|unable to allocate|bad_alloc`), "there is not enough memory; close other programs, lower EVENPACE_CONTEXT_LENGTH, or use a smaller model"},
 	{regexp.MustCompile(`not within the file bounds|failed to read|invalid magic|corrupted or incomplete`), "the model file is damaged or incomplete; pull or create it again"},
-	{regexp.MustCompile(`missing tensor|wrong number of tensors|wrong shape|key not found`), "the file is not laid out as this build expects; try another GGUF of the model, or a newer engine"},
+	{regexp.MustCompile(`missing tensor|tensor '.*' not found|wrong number of tensors|wrong shape|key not found`), "the file is not laid out as this build expects; try another GGUF of the model, or a newer engine"},
 	{regexp.MustCompile(`invalid argument|while handling argument`), "this build does not take one of our options; run `evenpace engine install`"},
 	{regexp.MustCompile(`signal: killed`), "if nobody killed it, the system ran out of memory"},
 	{regexp.MustCompile(`illegal instruction`), "this build needs a newer CPU; run `evenpace engine install`"},

@@ -73,7 +73,11 @@ func (n normalizer) job(job engine.Job) engine.Job {
 		req.Completion = &prompt
 		return job
 	}
-	req.Messages = each(req.Messages, n.message)
+	messages := req.Messages
+	req.Messages = each(messages, n.message)
+	if last := len(messages) - 1; job.Said != nil {
+		req.Messages[last] = messages[last] // the model's own words
+	}
 	req.Tools = each(req.Tools, n.tool)
 	req.TemplateArguments = maps.Clone(req.TemplateArguments)
 	for name, value := range req.TemplateArguments {
@@ -175,12 +179,14 @@ func cleanForBERT(text string) string {
 		}
 		if endsBERTWord(r) {
 			clean = utf8.AppendRune(clean, r)
-			wordStart, letters = len(clean), 0
+			wordStart = len(clean)
+			letters = 0
 			continue
 		}
 		letters++
 		if letters > longestBERTWord {
-			clean, r = clean[:wordStart], unknownLetter
+			clean = clean[:wordStart]
+			r = unknownLetter
 		}
 		clean = utf8.AppendRune(clean, r)
 	}

@@ -58,6 +58,27 @@ func (e *Engine) Render(ctx context.Context, req *infer.Request) (string, error)
 	return reply.Prompt, err
 }
 
+// ImageTokens has the engine count a chat with the image and without.
+func (e *Engine) ImageTokens(ctx context.Context, image []byte) (int, error) {
+	if !e.recent {
+		return 0, errors.ErrUnsupported
+	}
+	count := func(images ...infer.Image) (int, error) {
+		var reply struct {
+			Tokens int `json:"input_tokens"`
+		}
+		req := &infer.Request{Messages: []infer.Message{{Role: infer.User, Content: "a", Images: images}}}
+		err := e.client.Post(ctx, "/v1/chat/completions/input_tokens", chat(engine.Job{Request: req}), &reply)
+		return reply.Tokens, err
+	}
+	with, err := count(infer.Image{Data: image})
+	if err != nil {
+		return 0, err
+	}
+	without, err := count()
+	return with - without, err
+}
+
 // Traits probes the template when it is first asked.
 func (e *Engine) Traits(ctx context.Context) (chattemplate.Traits, error) {
 	if known := e.traits.Load(); known != nil {

@@ -18,23 +18,20 @@ var rejectedAnswer = regexp.MustCompile(`^Failed to parse input|^The model produ
 // unparsed ends an answer that the engine's parser rejected, by sending as text
 // the part that the parser held back.
 func (e *Engine) unparsed(ctx context.Context, job engine.Job, sent *delivered, outcome engine.Outcome, emit func(engine.Progress)) (engine.Outcome, error) {
-	var slots []struct {
-		Answer *string `json:"generated"`
-		Held   int     `json:"n_prompt_tokens"` // and those of the answer, but for its last
-		Next   []struct {
-			GoesOn  bool `json:"has_next_token"`
-			Decoded int  `json:"n_decoded"` // zero by now, in recent builds
-		} `json:"next_token"`
-	}
-	if err := e.client.Get(ctx, "/slots", &slots); err != nil {
+	slot, err := e.slot(ctx, job.Slot)
+	if err != nil {
 		return outcome, err
 	}
 	// Unless this answer came to its end, the slot may show an earlier one.
-	if job.Slot >= len(slots) || slots[job.Slot].Answer == nil || len(slots[job.Slot].Next) == 0 || slots[job.Slot].Next[0].GoesOn {
+	if slot.Answer == nil || len(slot.Next) == 0 || slot.Next[0].GoesOn {
 		return outcome, infer.Errorf(infer.Interrupted, "the engine could not parse the model's answer, and did not keep it; send the request again")
 	}
-	slot := slots[job.Slot]
-	rest := sent.restOf(*slot.Answer)
+	output := *slot.Answer
+	if job.Said != nil {
+		continued := job.Request.Messages[len(job.Request.Messages)-1]
+		output = continued.Reasoning + continued.Content + output
+	}
+	rest := sent.restOf(output)
 	outcome.Finish = infer.FinishStop
 	outcome.AnswerTokens = max(outcome.AnswerTokens, slot.Next[0].Decoded)
 	if outcome.PromptTokens > 0 {
@@ -44,7 +41,10 @@ func (e *Engine) unparsed(ctx context.Context, job engine.Job, sent *delivered, 
 		outcome.Finish = infer.FinishLength
 		rest = strings.TrimRight(rest, string(utf8.RuneError)) // the limit fell inside a character
 	}
-	emit(engine.Progress{Event: infer.Event{Text: rest}, Tokens: outcome.AnswerTokens, CachedTokens: outcome.CachedTokens})
+	emit(engine.Progress{
+		Event: infer.Event{Text: rest}, Tokens: outcome.AnswerTokens, CachedTokens: outcome.CachedTokens,
+		AtLimit: outcome.Finish == infer.FinishLength,
+	})
 	return outcome, nil
 }
 

@@ -52,7 +52,8 @@ func Chat(job engine.Job) Body {
 		body["response_format"] = Body{"type": "json_schema", "json_schema": Body{"name": "answer", "schema": Schema(req.Format)}}
 	}
 	if req.Logprobs {
-		body["logprobs"], body["top_logprobs"] = true, max(req.TopLogprobs, 1)
+		body["logprobs"] = true
+		body["top_logprobs"] = max(req.TopLogprobs, 1)
 	}
 	arguments := Body{}
 	for name, value := range req.TemplateArguments {
@@ -66,7 +67,8 @@ func Chat(job engine.Job) Body {
 		body["chat_template_kwargs"] = arguments
 	}
 	if n := len(req.Messages); n > 0 && req.Messages[n-1].Role == infer.Assistant && len(req.Messages[n-1].ToolCalls) == 0 {
-		body["continue_final_message"], body["add_generation_prompt"] = true, false
+		body["continue_final_message"] = true
+		body["add_generation_prompt"] = false
 	}
 	return body
 }
@@ -104,7 +106,8 @@ func addTools(body Body, offered []infer.Tool, choice infer.ToolChoice) {
 		}
 		tools = append(tools, tool{"function", function(t)})
 	}
-	body["tools"], body["parallel_tool_calls"] = tools, !choice.Single
+	body["tools"] = tools
+	body["parallel_tool_calls"] = !choice.Single
 	if choice.Mode != infer.ToolsAuto {
 		body["tool_choice"] = choice.Mode
 	}
@@ -157,7 +160,8 @@ func SplitAtImages(text string, images []infer.Image) []string {
 	from := 0
 	for _, image := range images {
 		to := min(max(image.At, from), len(text))
-		pieces, from = append(pieces, text[from:to]), to
+		pieces = append(pieces, text[from:to])
+		from = to
 	}
 	return append(pieces, text[from:])
 }

@@ -26,6 +26,9 @@ func (c *Client) Stream(ctx context.Context, path string, body Body, emit func(e
 	}
 	defer response.Close()
 
+	// llama-server sends the parts of one token apart, and counts it with the last.
+	countsTokens := body["timings_per_token"] == true
+	var event infer.Event
 	var outcome engine.Outcome
 	lines := bufio.NewScanner(response)
 	lines.Buffer(nil, maxEventBytes)
@@ -48,10 +51,15 @@ func (c *Client) Stream(ctx context.Context, path string, body Body, emit func(e
 		if len(next.Error) > 0 && string(next.Error) != "null" {
 			return outcome, refusal(0, data)
 		}
-		event := next.event()
+		event = event.Join(next.event())
+		err := next.finish(&outcome)
+		if countsTokens && next.Timings == nil && outcome.Finish == "" && err == nil {
+			continue
+		}
 		next.account(&outcome, event)
-		emit(engine.Progress{Event: event, Tokens: outcome.AnswerTokens, CachedTokens: outcome.CachedTokens})
-		if err := next.finish(&outcome); err != nil {
+		emit(engine.Progress{Event: event, Tokens: outcome.AnswerTokens, CachedTokens: outcome.CachedTokens, AtLimit: outcome.Finish == infer.FinishLength})
+		event = infer.Event{}
+		if err != nil {
 			return outcome, err
 		}
 	}
@@ -157,8 +165,10 @@ func (c *chunk) account(o *engine.Outcome, event infer.Event) {
 	case c.Reading != nil: // its timings are still those of the slot's last call
 		o.CachedTokens = c.Reading.Cached
 	case c.Timings != nil:
-		o.CachedTokens, o.AnswerTokens = c.Timings.Cached, c.Timings.Answer
-		o.PromptTokens, o.Speculative = c.Timings.Cached+c.Timings.Read, c.Timings.Drafted > 0
+		o.CachedTokens = c.Timings.Cached
+		o.PromptTokens = c.Timings.Cached + c.Timings.Read
+		o.AnswerTokens = c.Timings.Answer
+		o.Speculative = c.Timings.Drafted > 0
 		o.Prompt = time.Duration(c.Timings.PromptMS * float64(time.Millisecond))
 	case c.Usage != nil:
 		o.PromptTokens, o.CachedTokens, o.AnswerTokens = c.Usage.Prompt, c.Usage.Details.Cached, c.Usage.Answer

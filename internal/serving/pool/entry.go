@@ -18,8 +18,11 @@ type entry struct {
 	model    catalog.Model     // whose weights are resident, or were last
 	launcher engine.Launcher   // of that model
 	status   infer.ModelStatus // Name, State, Since, History, Starts and Error
-	waiting  []*waiter         // oldest first
-	lastUsed time.Time         // when a lease last ended
+	// replaced is true once the name stands for other weights. The entry then has
+	// another name, and lasts only for the answers that these weights began.
+	replaced bool
+	waiting  []*waiter // oldest first
+	lastUsed time.Time // when a lease last ended
 	// keepAlive is the last that a request asked for since the model was idle in standby.
 	keepAlive *time.Duration
 
@@ -31,6 +34,7 @@ type entry struct {
 	asleep    engine.Engine // an engine.Sleeper in standby
 	loadTime  time.Duration
 	threads   int // the watchdog's choice; zero is the normal count
+	growTo    int // the tokens that it is being restarted for
 	maxWindow int // a window larger than this failed to load; zero if none has
 	measured  engine.Memory
 	saved     *savedPlan
@@ -46,6 +50,7 @@ type residency struct {
 	engine     engine.Engine
 	runner     *runner.Runner
 	leases     int
+	windowUsed time.Time     // when a request last had a use for so large a window
 	sharedWith []string      // other names that have run on it
 	served     bool          // a lease has ended with the engine alive
 	leaving    timing.Reason // once set, it gives no new leases
@@ -67,7 +72,7 @@ func (e *entry) unmanaged() bool { return e.launcher.Needs().Unmanaged }
 
 func (e *entry) loadReason() timing.Reason { return cmp.Or(e.lastStop, timing.FirstUse) }
 
-// leave has a resident model unloaded once its leases have been released.
+// leave has a resident model's answers paused, and the model unloaded.
 func (e *entry) leave(reason timing.Reason) {
 	if e.resident() && e.leaving == "" {
 		e.leaving = reason

@@ -30,6 +30,7 @@ func (p *Pool) beginLoadLocked(e *entry, plan placement.Plan, placed placement.D
 	e.become(state, e.loadReason())
 	e.residency = residency{plan: plan, placed: placed, ended: make(chan struct{})}
 	e.reload = false
+	e.growTo = 0
 	e.status.Error = ""
 
 	spec := engine.Spec{Shape: plan.Shape, Threads: cmp.Or(e.threads, p.Settings.Threads), GPUs: placed.GPUs(), Partial: plan.Partial}
@@ -117,7 +118,7 @@ func (p *Pool) endLoadLocked(e *entry, started engine.Engine, err error, took ti
 
 func (p *Pool) failLoadLocked(e *entry, cause error) {
 	// Requests stay in the queue for a smaller window, or to be told that the server is stopping.
-	keepWaiting := p.open.Err() != nil || p.shrinkLocked(e)
+	keepWaiting := p.open.Err() != nil || e.retreat()
 	e.status.Error = cause.Error()
 	e.endResidency(infer.Failed, e.loadReason())
 	if keepWaiting {
@@ -139,10 +140,9 @@ func (p *Pool) accountLocked(e *entry, measured engine.Memory) {
 		return
 	}
 	e.measured = measured
-	capacity := p.capacityLocked()
-	if plan, err := p.planLocked(e, capacity); err == nil && plan.Memory != e.plan.Memory {
+	if plan, err := p.planLocked(e, e.plan.Window); err == nil && plan.Memory != e.plan.Memory {
 		e.plan = plan
-		e.placed = placement.Place(plan.Memory, capacity)
+		e.placed = placement.Place(plan.Memory, p.capacityLocked())
 	}
 }
 
@@ -152,12 +152,17 @@ func (p *Pool) openRunnerLocked(e *entry) {
 		e.saved.history.Speeds = sched.Speeds{}
 	}
 	opened := runner.Open(runner.Config{
-		Engine: e.engine, Model: e.model, MaxWindow: e.plan.MaxWindow,
+		Engine: e.engine, Model: e.model, MaxWindow: e.plan.MaxWindow, WindowSetting: p.Settings.MaxContextLength,
 		Cache: p.Cache, History: &e.saved.history, Log: p.Log,
 	})
 	e.runner = opened
+	_, slotted := e.engine.(engine.Slotted)
+	if slotted && !e.engine.Info().ContinuesChats && e.status.Starts == 1 && e.model.Can(catalog.Completion) {
+		p.Log.Warn("this engine build cannot pause an answer with tools, thinking or a format, so others may wait for one; "+
+			"`evenpace engine install` gets a newer build", "model", e.status.Name)
+	}
 	e.become(infer.Ready, e.loadReason())
-	// Even if it must leave again: those who waited for this load get their turn.
+	// Even if it must leave again: a request that only asked for the load has its answer.
 	if p.open.Err() == nil {
 		e.grant()
 	}

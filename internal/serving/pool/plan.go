@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/host"
 	"github.com/evenpace/evenpace/internal/serving/placement"
 )
@@ -46,36 +47,70 @@ func (p *Pool) availableLocked(capacity placement.Devices) placement.Devices {
 	return available
 }
 
-// planLocked asks package placement for the size of an entry's next engine.
-func (p *Pool) planLocked(e *entry, capacity placement.Devices) (placement.Plan, error) {
+// noteDevicesLocked prefers the devices as an engine lists them to a guess at them.
+func (p *Pool) noteDevicesLocked(needs engine.Needs) {
+	if len(p.gpus) == 0 || !needs.SelfSized {
+		p.gpus = needs.GPUs
+	}
+}
+
+// planLocked asks package placement for the size of an engine whose work needs that window.
+func (p *Pool) planLocked(e *entry, needed int) (placement.Plan, error) {
+	return placement.Request{
+		Model: e.model, Needs: e.launcher.Needs(), Capacity: p.capacityLocked(),
+		Slots: p.slots(), KVCacheType: p.Settings.KVCacheType, Measured: e.measured,
+		Window: p.Settings.ContextLength, NeededWindow: needed, MaxWindow: cmp.Or(e.maxWindow, p.Settings.MaxContextLength),
+	}.Plan()
+}
+
+// proposal is a plan, with the models that must make way for it.
+type proposal struct {
+	plan    placement.Plan
+	placed  placement.Devices // nil where other programs hold the memory
+	victims []*entry
+}
+
+// proposeLocked plans an entry's next engine. It gets the window that recent
+// work needed only where no other model has to go for that.
+func (p *Pool) proposeLocked(e *entry) (proposal, error) {
 	if e.saved == nil || e.saved.files != e.model.FilesDigest {
 		e.saved = readSavedPlan(p.Settings.Home, e.model.FilesDigest)
 		e.maxWindow = 0
 	}
-	plan, err := placement.Request{
-		Model: e.model, Needs: e.launcher.Needs(), Capacity: capacity,
-		Slots: p.slots(), KVCacheType: p.Settings.KVCacheType,
-		Window: p.Settings.ContextLength, NeededWindow: e.saved.window, Measured: e.measured,
-	}.Plan()
-	if e.maxWindow > 0 {
-		plan.MaxWindow = min(plan.MaxWindow, max(e.maxWindow, plan.Window))
+	least, err := p.proposeWindowLocked(e, e.waitingWindow())
+	if err != nil || e.saved.recent.Window <= least.plan.Window {
+		return least, err
 	}
-	return plan, err
+	roomy, err := p.proposeWindowLocked(e, e.saved.recent.Window)
+	if err != nil || roomy.placed == nil || len(roomy.victims) > len(least.victims) {
+		return least, nil
+	}
+	return roomy, nil
 }
 
-// shrinkLocked halves a grown window that failed to load, since our estimate of
-// its memory may be wrong. It reports whether that leaves something new to try.
-func (p *Pool) shrinkLocked(e *entry) bool {
-	if e.saved.window == 0 {
-		return false
+func (p *Pool) proposeWindowLocked(e *entry, needed int) (proposal, error) {
+	plan, err := p.planLocked(e, needed)
+	if err != nil {
+		return proposal{}, err
 	}
-	e.maxWindow = e.plan.Window / 2
-	e.saved.window = min(e.saved.window, e.maxWindow)
-	smaller, err := p.planLocked(e, p.capacityLocked())
-	if err != nil || smaller.Window >= e.plan.Window {
+	entries, residents := p.residentsLocked(e)
+	victims, placed := placement.MakeRoom(plan.Memory, p.availableLocked(p.capacityLocked()), residents, p.Settings.MaxLoadedModels)
+	proposed := proposal{plan: plan, placed: placed}
+	for _, i := range victims {
+		proposed.victims = append(proposed.victims, entries[i])
+	}
+	return proposed, nil
+}
+
+// retreat halves a grown window that failed to load, since our estimate of its
+// memory may be wrong. It reports whether that leaves something new to try.
+func (e *entry) retreat() bool {
+	if e.plan.Window <= e.plan.MinWindow {
 		e.maxWindow = 0
 		return false
 	}
+	e.maxWindow = max(e.plan.Window/2, e.plan.MinWindow)
+	e.saved.recent.Window = min(e.saved.recent.Window, e.maxWindow)
 	return true
 }
 

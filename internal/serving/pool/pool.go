@@ -42,7 +42,7 @@ type Pool struct {
 	background sync.WaitGroup // loads, unloads, and the watch on each engine
 
 	mu      sync.Mutex
-	entries map[string]*entry // by name
+	entries map[string]*entry // by status.Name
 	gpus    map[string]int64  // the free bytes of each, before any model was loaded
 	timer   *time.Timer
 }

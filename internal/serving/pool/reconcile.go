@@ -36,7 +36,7 @@ func (p *Pool) reconcileLocked() {
 		if e.runner != nil && !e.unloading {
 			p.reconcileReadyLocked(e, clock)
 		}
-		if !e.resident() && (len(e.waiting) > 0 || e.reload) {
+		if !e.resident() && (len(e.waiting) > 0 || e.reload && !e.replaced) {
 			wanted = append(wanted, e)
 		}
 	}
@@ -49,7 +49,13 @@ func (p *Pool) reconcileLocked() {
 		}
 	}
 	for _, e := range p.entries {
-		if e.leaving != "" && e.runner != nil && e.leases == 0 && !e.unloading {
+		switch {
+		case e.replaced && !e.resident() && len(e.waiting) == 0:
+			delete(p.entries, e.status.Name)
+		case e.leaving == "" || e.runner == nil || e.unloading:
+		case e.leases > 0:
+			e.runner.Drain()
+		default:
 			p.beginUnloadLocked(e)
 		}
 	}
@@ -73,14 +79,19 @@ func (p *Pool) reconcileReadyLocked(e *entry, clock *alarm) {
 			e.leaving = timing.Stall
 		}
 	}
-	if e.leaving == "" && e.firstWaiterMatches() {
-		e.grant()
+	if e.leaving != "" {
+		return
 	}
+	e.grant()
 	switch {
-	case len(e.waiting) > 0: // for other weights under this name
+	case e.leases > 0:
+	case e.replaced:
 		e.leave(timing.Changed)
-	case e.leases == 0 && clock.due(p.expiry(e)):
+	case clock.due(p.expiry(e)):
 		e.leave(timing.Idle)
+	case clock.due(e.shrinkTime()):
+		e.leave(timing.Shrunk)
+		e.reload = true
 	}
 }
 
@@ -95,31 +106,28 @@ func (e *entry) wantedSince() time.Time {
 // room for it. It reports false in the last case.
 func (p *Pool) tryLoadLocked(e *entry, clock *alarm) bool {
 	if len(e.waiting) > 0 {
-		e.model, e.launcher = e.waiting[0].model, e.waiting[0].launcher
+		e.model = e.waiting[0].Model
+		e.launcher = e.waiting[0].launcher
 	}
-	capacity := p.capacityLocked()
-	plan, err := p.planLocked(e, capacity)
+	proposed, err := p.proposeLocked(e)
 	if err != nil {
 		e.status.Error = err.Error()
 		e.become(infer.Failed, e.loadReason())
 		e.refuse(func(catalog.Model) error { return err })
-		return len(e.waiting) == 0 || p.tryLoadLocked(e, clock)
+		return true
 	}
-	entries, residents := p.residentsLocked(e)
-	victims, placed := placement.MakeRoom(plan.Memory, p.availableLocked(capacity), residents, p.Settings.MaxLoadedModels)
-	for _, i := range victims {
-		if clock.due(evictionTime(entries[i], e)) {
-			entries[i].leave(timing.Evicted)
+	for _, victim := range proposed.victims {
+		if clock.due(evictionTime(victim, e)) {
+			victim.leave(timing.Evicted)
 		}
 	}
-	if len(victims) > 0 {
+	if len(proposed.victims) > 0 {
 		return false
 	}
-	if placed == nil {
-		// Other programs hold the memory, and we have nothing more to give up.
-		placed = placement.Place(plan.Memory, capacity)
+	if proposed.placed == nil { // we have nothing more to give up
+		proposed.placed = placement.Place(proposed.plan.Memory, p.capacityLocked())
 	}
-	p.beginLoadLocked(e, plan, placed)
+	p.beginLoadLocked(e, proposed.plan, proposed.placed)
 	return true
 }
 
@@ -133,7 +141,11 @@ func evictionTime(victim, wanted *entry) time.Time {
 	}
 	swap := victim.loadTime + cmp.Or(wanted.loadTime, victim.loadTime)
 	contested := slices.MaxFunc([]time.Time{since, victim.status.Since}, time.Time.Compare)
-	latest := contested.Add(min(max(3*swap, 3*time.Second), time.Minute))
+	turn := min(max(3*swap, 3*time.Second), time.Minute)
+	if !slices.ContainsFunc(wanted.waiting, func(w *waiter) bool { return !w.Resumed }) {
+		turn *= 3 // nobody waits for a first token
+	}
+	latest := contested.Add(turn)
 	switch {
 	case victim.runner == nil:
 		return time.Time{} // the end of its load reconciles again

@@ -21,7 +21,7 @@ func (p *Pool) Borrow(name string) (*Lease, error) {
 	return &Lease{Runner: e.runner, pool: p, entry: e}, nil
 }
 
-// Recycle replaces a model's engine between requests, keeping its conversations.
+// Recycle replaces a model's engine, keeping its conversations and answers.
 // It returns once the new one is ready.
 func (p *Pool) Recycle(ctx context.Context, name string, reason timing.Reason) error {
 	var e *entry
@@ -30,7 +30,7 @@ func (p *Pool) Recycle(ctx context.Context, name string, reason timing.Reason) e
 		e = p.entries[name]
 		if e != nil && e.resident() && !e.unmanaged() {
 			e.leave(reason)
-			w = newWaiter(e.model, e.launcher)
+			w = newWaiter(Need{Model: e.model}, e.launcher)
 			e.waiting = append(e.waiting, w)
 		}
 	})

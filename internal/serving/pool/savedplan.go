@@ -17,17 +17,17 @@ const planVersion = 1
 // across restarts of the server. All of it can be learned again.
 type savedPlan struct {
 	files   string // catalog.Model.FilesDigest
-	window  int    // the largest that a prompt has needed
+	recent  recentWork
 	setup   string // which the speeds belong to
 	history runner.History
 	newer   bool // a later release wrote the file, so it is left alone
 }
 
 type planFile struct {
-	Version int          `json:"version"`
-	Window  int          `json:"window"`
-	Setup   string       `json:"setup"`
-	Speeds  sched.Speeds `json:"speeds"`
+	Version int `json:"version"`
+	recentWork
+	Setup  string       `json:"setup"`
+	Speeds sched.Speeds `json:"speeds"`
 }
 
 func planPath(home, files string) string {
@@ -40,11 +40,11 @@ func readSavedPlan(home, files string) *savedPlan {
 	if err != nil || json.Unmarshal(data, &stored) != nil || stored.Version != planVersion {
 		return &savedPlan{files: files, newer: stored.Version > planVersion}
 	}
-	return &savedPlan{files: files, window: stored.Window, setup: stored.Setup, history: runner.History{Speeds: stored.Speeds}}
+	return &savedPlan{files: files, recent: stored.recentWork, setup: stored.Setup, history: runner.History{Speeds: stored.Speeds}}
 }
 
 func (s *savedPlan) write(home string) error {
-	data, err := json.Marshal(planFile{planVersion, s.window, s.setup, s.history.Speeds})
+	data, err := json.Marshal(planFile{planVersion, s.recent, s.setup, s.history.Speeds})
 	if err != nil || s.newer {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 )
 
 func TestTheFirstPlanFormatOpens(t *testing.T) {
-	if s := readSavedPlan("testdata/v1", "sample"); s.window != 16384 || s.history.Speeds.TokenTime(0) != 20*time.Millisecond {
+	if s := readSavedPlan("testdata/v1", "sample"); s.recent.Window != 16384 || s.history.Speeds.TokenTime(0) != 20*time.Millisecond {
 		t.Errorf("%+v", s)
 	}
 }

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,12 +12,12 @@ import (
 	"github.com/evenpace/evenpace/internal/serving/runner"
 )
 
-// Standby unloads a model once its running requests are done, and reports
-// whether it was resident. One that has been removed needs only its Name.
+// Standby unloads a model, and reports whether it was resident. One that has
+// been removed needs only its Name.
 func (p *Pool) Standby(ctx context.Context, model catalog.Model) (wasResident bool, err error) {
 	var ended chan struct{}
 	p.update(func() {
-		if e := p.findLocked(model); e != nil && e.resident() {
+		if e := cmp.Or(p.findLocked(model), p.entries[model.Name]); e != nil && e.resident() {
 			e.leave(timing.Requested)
 			ended = e.ended
 		}

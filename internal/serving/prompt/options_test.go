@@ -33,7 +33,7 @@ func TestAGrammarIsEnforcedOrRefused(t *testing.T) {
 	} {
 		req.Format = &infer.Format{Grammar: `root ::= "Yes" "!"{2}`}
 		text, err := s.generate(t, req)
-		if llamacpp.ChecksGrammars(testengine.Build(t)) {
+		if llamacpp.IsRecent(testengine.Build(t)) {
 			if text != "Yes!!" || err != nil {
 				t.Errorf("%s: %q, %v", name, text, err)
 			}

@@ -126,6 +126,15 @@ func (p *Parser) release(tag string, out *string) bool {
 	return found
 }
 
+// ThoughtEnd returns the text that would close the answer's reasoning, or
+// nothing if it is not reasoning now.
+func (p *Parser) ThoughtEnd() string {
+	if p.state != startingThinking && p.state != inThinking {
+		return ""
+	}
+	return "\n" + p.tags.endThink + "\n\n"
+}
+
 // Close ends the answer and returns the rest. What looked like a tool call and
 // was none comes back as text. With ToolCalls set, the answer's Finish is
 // FinishToolCalls.

@@ -36,6 +36,9 @@ func Prepare(model catalog.Model, req *infer.Request, sortTools bool) (*infer.Re
 	if err := prepareFormat(model, &r); err != nil {
 		return nil, err
 	}
+	if budget := r.Options.ThinkingBudget; budget != nil && *budget == 0 {
+		r.Think = infer.Think{Enabled: new(false)} // the engine misses a budget that the template has spent
+	}
 	if !model.Can(catalog.Thinking) {
 		r.Think = infer.Think{}
 	}

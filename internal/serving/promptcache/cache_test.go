@@ -36,7 +36,7 @@ func open(t *testing.T, dir string, limits Limits) *Cache {
 func save(t *testing.T, c *Cache, entry Entry) Entry {
 	t.Helper()
 	entry.Prompt = len(entry.Tokens)
-	err := c.Save(entry, func(file string) (int, error) {
+	err := c.Save(entry, "", func(file string) (int, error) {
 		return len(entry.Tokens), os.WriteFile(c.path(file), make([]byte, 10*len(entry.Tokens)), 0o644)
 	})
 	if err != nil {
@@ -118,7 +118,7 @@ func TestAFailedSaveLeavesNothing(t *testing.T) {
 		func(string) (int, error) { return 0, errors.New("no space left on device") },
 		func(string) (int, error) { return 0, nil },
 	} {
-		if c.Save(Entry{Key: full, Tokens: run(0, 100)}, write) == nil || len(files(t, c)) > 0 {
+		if c.Save(Entry{Key: full, Tokens: run(0, 100)}, "", write) == nil || len(files(t, c)) > 0 {
 			t.Errorf("left %v", files(t, c))
 		}
 	}

@@ -37,6 +37,8 @@ type Entry struct {
 	Tokens []int32 `json:"tokens"`
 	Prompt int     `json:"prompt"`
 	Length int     `json:"length"`
+	// Checkpoint is how far back state that is not Rewindable can go. Zero is not at all.
+	Checkpoint int `json:"checkpoint,omitempty"`
 	// Shared marks a system prompt, which a longer conversation does not replace.
 	Shared   bool      `json:"shared"`
 	Bytes    int64     `json:"bytes"`

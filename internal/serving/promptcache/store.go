@@ -1,6 +1,7 @@
 package promptcache
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,8 +13,7 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
-// Longest returns the conversation that supplies the most of tokens, and how
-// many. One that cannot be rewound counts only if tokens begins with all of it.
+// Longest returns the conversation that supplies the most of tokens, and how many.
 func (c *Cache) Longest(key Key, tokens []int32) (Entry, int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -22,8 +22,8 @@ func (c *Cache) Longest(key Key, tokens []int32) (Entry, int) {
 		if entry.Key != key || len(entry.Tokens) < most {
 			continue
 		}
-		common := infer.CommonPrefix(entry.Tokens, tokens)
-		if common == 0 || !key.Rewindable && common < entry.Length {
+		common := entry.supplies(tokens)
+		if common == 0 {
 			continue
 		}
 		if common > most || common == most && entry.Length < best.Length {
@@ -31,6 +31,17 @@ func (c *Cache) Longest(key Key, tokens []int32) (Entry, int) {
 		}
 	}
 	return *best, most
+}
+
+func (e *Entry) supplies(tokens []int32) int {
+	common := infer.CommonPrefix(e.Tokens, tokens)
+	switch {
+	case e.Key.Rewindable || common >= e.Length:
+		return common
+	case common >= e.Checkpoint:
+		return e.Checkpoint
+	}
+	return 0
 }
 
 // Allows reports whether the limits leave room to write that many bytes.
@@ -49,8 +60,8 @@ func (c *Cache) HasSpareBudget() bool {
 
 // Save has write make a state file of the given name in the cache's folder,
 // and labels it. write returns how many tokens the file holds. Earlier turns of
-// the same conversation are removed.
-func (c *Cache) Save(entry Entry, write func(file string) (int, error)) (err error) {
+// the same conversation are removed, except the one with the ID keep.
+func (c *Cache) Save(entry Entry, keep string, write func(file string) (int, error)) (err error) {
 	entry.ID, entry.Used = strings.ToLower(rand.Text()[:16]), time.Now()
 	path := c.path(entry.ID + stateSuffix)
 	defer func() {
@@ -65,7 +76,7 @@ func (c *Cache) Save(entry Entry, write func(file string) (int, error)) (err err
 	if entry.Length, err = write(entry.ID + stateSuffix); err != nil {
 		return err
 	}
-	if entry.Length < len(entry.Tokens) || !entry.Key.Rewindable && entry.Length != len(entry.Tokens) {
+	if entry.Length < len(entry.Tokens) || !entry.Key.Rewindable && entry.Checkpoint == 0 && entry.Length != len(entry.Tokens) {
 		return fmt.Errorf("the engine saved %d tokens of %d", entry.Length, len(entry.Tokens))
 	}
 	if entry.Checksum, entry.Bytes, err = checksum(path); err != nil {
@@ -74,7 +85,7 @@ func (c *Cache) Save(entry Entry, write func(file string) (int, error)) (err err
 	if err := writeLabel(c.dir, &entry); err != nil {
 		return err
 	}
-	for _, id := range c.add(&entry) {
+	for _, id := range c.add(&entry, keep) {
 		_ = c.Remove(id)
 	}
 	c.trim()
@@ -82,12 +93,14 @@ func (c *Cache) Save(entry Entry, write func(file string) (int, error)) (err err
 }
 
 // add indexes an entry, and returns those that it replaces.
-func (c *Cache) add(entry *Entry) []string {
+func (c *Cache) add(entry *Entry, keep string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var replaced []string
 	for id, old := range c.entries {
-		if id != entry.ID && old.Key == entry.Key && !old.Shared && old.replacedBy(entry) {
+		if id == keep {
+			old.Used = entry.Used // nor is it the first to go for room
+		} else if id != entry.ID && old.Key == entry.Key && !old.Shared && old.replacedBy(entry) {
 			replaced = append(replaced, id)
 		}
 	}
@@ -100,8 +113,17 @@ func (c *Cache) add(entry *Entry) []string {
 // replacedBy reports whether later is a later turn of this conversation, or
 // another answer to the same one.
 func (e *Entry) replacedBy(later *Entry) bool {
+	// The next turn may leave a paused answer out, and then needs what came before it.
+	if e.reachesPrompt() && !later.reachesPrompt() {
+		return false
+	}
 	common := infer.CommonPrefix(e.Tokens, later.Tokens)
 	return common >= e.Prompt || common >= e.Prompt-infer.TurnMargin && later.Prompt > e.Prompt+infer.TurnMargin
+}
+
+// reachesPrompt reports whether the state can go back to what the client sent.
+func (e *Entry) reachesPrompt() bool {
+	return e.Key.Rewindable || cmp.Or(e.Checkpoint, len(e.Tokens)) <= e.Prompt
 }
 
 // Verify checks a conversation's state against its label, and returns the name

@@ -33,6 +33,12 @@ func (a *activity) addStreams(change int) {
 	a.streams += change
 }
 
+func (a *activity) answering() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.streams > 0
+}
+
 // since returns how many answers are being generated, and whether the engine
 // has done anything else since a time.
 func (a *activity) since(then time.Time) (streams int, prefilled bool) {

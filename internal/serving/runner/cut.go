@@ -104,7 +104,7 @@ func (r *Runner) dropContext(ctx context.Context, model catalog.Model, d draft, 
 func (r *Runner) truncate(ctx context.Context, model catalog.Model, d draft, target int) (draft, error) {
 	for d.tokens > target {
 		req := *d.req
-		if req.Completion != nil && d.prompt != nil && d.prompt.extraTokens == 0 {
+		if req.Completion != nil && d.prompt != nil && d.prompt.exact() {
 			return truncateTokens(d, target), nil
 		}
 		text := longestText(&req)
@@ -153,7 +153,6 @@ func truncateTokens(d draft, target int) draft {
 	p.tokens = dropAfter(p.tokens, keptTokens(d.req, target), len(p.tokens)-target, target)
 	p.job.Request = withTokens(p.job.Request, p.tokens)
 	p.text = ""
-	p.continuable = false
 	return draft{req: d.req, tokens: len(p.tokens), prompt: &p}
 }
 
@@ -181,6 +180,8 @@ func (r *Runner) tooLong(model catalog.Model, what string, tokens, limit int) er
 		reason = "as num_ctx asks; shorten it, or raise num_ctx"
 	case limit >= model.Header.TrainedContext:
 		reason = "the length it was trained on; shorten it"
+	case limit == r.WindowSetting:
+		reason = "as max_context_length sets; shorten it, or raise that"
 	}
 	return &infer.Error{
 		Kind: infer.TooLong, Tokens: tokens, Limit: limit,

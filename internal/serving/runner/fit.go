@@ -38,11 +38,11 @@ func (r *Runner) nextPrompt(ctx context.Context, task *Task, isolation Isolation
 	if !task.answer.begun() {
 		return r.fit(ctx, task)
 	}
-	p, err = r.continuation(ctx, &task.answer)
-	if err == nil && task.remaining() > 0 {
-		err = r.needWindow(p.size() + min(task.remaining(), answerRoom))
+	p, err = r.continuation(ctx, task)
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	return p, r.needWindow(p.size() + task.room(p.size()))
 }
 
 // fit returns a task's prompt within the window. Where it is too long, it asks
@@ -53,10 +53,7 @@ func (r *Runner) fit(ctx context.Context, task *Task) (*rendered, error) {
 	if err != nil {
 		return nil, err
 	}
-	room := min(answerRoom, r.MaxWindow/4)
-	if task.bounded() {
-		room = min(room, task.remaining())
-	}
+	room := min(answerRoom, r.MaxWindow/4, task.wanted())
 	most := r.MaxWindow - 1
 	if numCtx := contextLimit(req); numCtx > 0 {
 		most = min(most, numCtx-1)
@@ -68,9 +65,9 @@ func (r *Runner) fit(ctx context.Context, task *Task) (*rendered, error) {
 			return nil, err
 		}
 	}
-	room = min(room, r.info.Window/4)
+	room = task.room(p.size())
 	if !p.preemptible(task) {
-		room = max(room, min(task.remaining(), wholeAnswerRoom))
+		room = max(room, min(task.wanted(), wholeAnswerRoom))
 	}
 	return p, r.needWindow(p.size() + room)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/infer"
@@ -25,7 +26,8 @@ func (r *Runner) Generate(ctx context.Context, task *Task, isolation Isolation) 
 	task.Stopwatch.Record.AnswerTokens = task.answer.tokens
 	if stopped, ok := errors.AsType[*Interruption](err); ok {
 		own := *stopped // a failed step may have been for several tasks
-		own.Unresumable = !task.answer.resumable()
+		own.Unresumable = !task.answer.continuable()
+		task.Stopwatch.lacked(own.reason)
 		err = &own
 	}
 	if err != nil {
@@ -34,19 +36,29 @@ func (r *Runner) Generate(ctx context.Context, task *Task, isolation Isolation) 
 	return r.finish(ctx, task, outcome), nil
 }
 
-func (r *Runner) generateInSlot(ctx context.Context, task *Task, isolation Isolation) (engine.Outcome, error) {
+// maxOverflows is how often the KV pool may run out under one answer. It should
+// never, but an engine can get ahead of our count where it streams nothing.
+const maxOverflows = 5
+
+func (r *Runner) generateInSlot(ctx context.Context, task *Task, isolation Isolation) (outcome engine.Outcome, err error) {
+	spent := task.spent
 	p, err := r.nextPrompt(ctx, task, isolation)
-	if err != nil {
-		return engine.Outcome{}, err
+	if err == nil {
+		outcome, err = r.schedule(ctx, task, p, isolation)
 	}
-	outcome, err := r.schedule(ctx, task, p, isolation)
-	// Only the engine knows how large images are.
-	if refused, ok := errors.AsType[*infer.Error](err); ok && refused.Kind == infer.TooLong {
+	refused, isRefusal := errors.AsType[*infer.Error](err)
+	switch {
+	case errors.Is(err, engine.ErrPoolFull) && task.overflows < maxOverflows:
+		task.overflows++
+		task.rewind(true)
+		return outcome, paused(timing.KVPool)
+	case !isRefusal:
+	case refused.Kind == infer.TooLong && p != nil: // it has images whose size we could only guess
 		return outcome, cmp.Or(r.needWindow(refused.Tokens+answerRoom), err)
-	}
-	cutByWindow := err == nil && outcome.Finish == infer.FinishLength && outcome.AnswerTokens > 0 && task.remaining() > 0
-	if cutByWindow && task.answer.begun() && task.answer.resumable() {
-		err = r.needWindow(r.info.Window + min(task.remaining(), answerRoom))
+	case task.spent == spent && task.tryAnotherWay():
+		return outcome, paused("")
+	case task.answer.begun() && refused.Kind == infer.Invalid: // not the client's fault
+		return outcome, infer.Errorf(infer.Interrupted, "the engine could not continue the paused answer: %v; send the request again", err)
 	}
 	return outcome, err
 }
@@ -54,8 +66,14 @@ func (r *Runner) generateInSlot(ctx context.Context, task *Task, isolation Isola
 // passThrough hands a task to an engine that schedules itself.
 func (r *Runner) passThrough(ctx context.Context, task *Task, _ Isolation) (engine.Outcome, error) {
 	task.answer.prompt = &rendered{}
-	job := engine.Job{Request: task.Request, MaxTokens: task.remaining()}
-	outcome, err := r.stream(ctx, task, job, 0, func(int, int) {})
+	if len(task.Request.Context) > 0 {
+		return engine.Outcome{}, infer.Invalidf("context", "this model's engine does not take context; send the earlier turns to /api/chat instead")
+	}
+	job := engine.Job{Request: task.Request}
+	if task.bounded() {
+		job.MaxTokens = task.wanted()
+	}
+	outcome, err := r.follow(ctx, &stream{task: task, job: job}, func(error) {})
 	if err == nil {
 		record := &task.Stopwatch.Record
 		record.PromptTokens, record.CachedTokens = outcome.PromptTokens, outcome.CachedTokens
@@ -63,13 +81,9 @@ func (r *Runner) passThrough(ctx context.Context, task *Task, _ Isolation) (engi
 	return outcome, err
 }
 
-// finish sends what a parser has held back, and says how the answer ended.
+// finish sends what was held back, and says how the answer ended.
 func (r *Runner) finish(ctx context.Context, task *Task, outcome engine.Outcome) infer.Result {
-	if parser := task.parser(); parser != nil {
-		task.send(parser.Close())
-	}
-	task.announce()
-
+	task.flush()
 	result := infer.Result{Finish: outcome.Finish, StopWord: outcome.StopWord}
 	if task.answer.hasToolCalls && result.Finish == infer.FinishStop {
 		result.Finish = infer.FinishToolCalls
@@ -98,6 +112,9 @@ func (r *Runner) finish(ctx context.Context, task *Task, outcome engine.Outcome)
 // context is the prompt and the answer as tokens, for Ollama's clients to send back.
 func (r *Runner) context(ctx context.Context, a *answer) (tokens []int32, err error) {
 	text := a.prompt.text
+	if a.prompt.hasImages {
+		text = strings.ReplaceAll(text, r.info.ImageMarker, "")
+	}
 	if text == "" {
 		text, err = r.detokenize(ctx, a.prompt.tokens)
 	}

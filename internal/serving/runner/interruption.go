@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/serving/sched"
 )
 
 // Interruption is the error of an attempt that stopped for the engine's reasons,
@@ -20,6 +22,8 @@ type Interruption struct {
 	Err    error
 	// Unresumable is true where the client has part of an answer that cannot be continued.
 	Unresumable bool
+
+	reason timing.Reason // for the record
 }
 
 func (i *Interruption) Error() string { return i.Err.Error() }
@@ -29,7 +33,8 @@ type Cause int
 
 // The causes.
 const (
-	Preempted      Cause = iota // the KV pool was needed for other answers
+	Preempted      Cause = iota // it can queue again on the same engine
+	Drained                     // the engine is about to be stopped
 	WindowTooSmall              // and the model could have a larger one
 	EngineLost                  // it died or froze
 )
@@ -64,8 +69,24 @@ type Loss struct {
 
 func (l *Loss) Error() string { return l.Cause.Error() }
 
-func preempted() error {
-	return &Interruption{Cause: Preempted, Err: errors.New("the engine ran out of room")}
+// paused is an interruption that leaves the engine running. reason may be empty.
+func paused(reason timing.Reason) error {
+	return &Interruption{Cause: Preempted, Err: errors.New("it was paused"), reason: reason}
+}
+
+func preempted(why sched.Shortage) error {
+	if why == sched.Draining {
+		return &Interruption{Cause: Drained, Err: errors.New("the engine had to be stopped")}
+	}
+	return paused(shortages[why])
+}
+
+var shortages = map[sched.Shortage]timing.Reason{sched.NoSlot: timing.NoSlot, sched.NoRoom: timing.KVPool, sched.Unpausable: timing.Unpausable}
+
+// isPause reports whether err stops an attempt on an engine that still works.
+func isPause(err error) bool {
+	stopped, ok := errors.AsType[*Interruption](err)
+	return ok && stopped.Cause != EngineLost
 }
 
 func engineLost(cause error, blame Blame) error {

@@ -10,10 +10,7 @@ import (
 	"github.com/evenpace/evenpace/internal/serving/prompt"
 )
 
-const (
-	tokensPerImage = 1024 // an allowance: only the engine knows
-	infillTokens   = 16   // the markers around a fill-in-the-middle prompt
-)
+const infillTokens = 16 // the markers around a fill-in-the-middle prompt
 
 // rendered is a request as the engine will read it.
 type rendered struct {
@@ -23,9 +20,11 @@ type rendered struct {
 	tokens      []int32
 	extraTokens int            // that the engine will add
 	parser      *prompt.Parser // for the answer to a Go template
-	// continuable is true where the prompt and an answer's text together make a
-	// prompt that continues the answer.
-	continuable bool
+	hasImages   bool           // some of tokens are stand-ins
+	answered    int            // how many of tokens are a paused answer
+
+	// The ways in which an answer to it can be continued.
+	continuesAsText, continuesAsChat bool
 
 	cutTokens, droppedTurns int // to make it fit
 }
@@ -35,12 +34,18 @@ func (p *rendered) size() int { return len(p.tokens) + p.extraTokens }
 // raw reports whether the engine gets the prompt as it stands, not a chat.
 func (p *rendered) raw() bool { return p.job.Request.Completion != nil }
 
-// preemptible reports whether the answer will be plain text, whatever the model makes of it.
-func (p *rendered) preemptible(task *Task) bool {
+// exact reports whether the engine can be sent tokens in place of the prompt.
+func (p *rendered) exact() bool { return p.extraTokens == 0 && !p.hasImages }
+
+// plainText reports whether the answer will be plain text, whatever the model makes of it.
+func (p *rendered) plainText(task *Task) bool {
 	think := task.Request.Think.Enabled
 	mayThink := task.Model.Can(catalog.Thinking) && (think == nil || *think)
-	return p.continuable && (p.raw() || !mayThink)
+	return p.continuesAsText && (p.raw() || !mayThink)
 }
+
+// preemptible reports whether the answer can be continued, whatever the model makes of it.
+func (p *rendered) preemptible(task *Task) bool { return p.continuesAsChat || p.plainText(task) }
 
 // render makes a request's prompt, and tokenizes it.
 func (r *Runner) render(ctx context.Context, model catalog.Model, asked *infer.Request) (*rendered, error) {
@@ -55,29 +60,26 @@ func (r *Runner) render(ctx context.Context, model catalog.Model, asked *infer.R
 	if err := r.renderText(ctx, model, p); err != nil {
 		return nil, err
 	}
-	for _, message := range req.Messages {
-		p.extraTokens += min(tokensPerImage, r.info.Window/8) * len(message.Images)
-	}
 	if p.tokens == nil {
 		// A template may add much that was not counted, such as earlier reasoning.
 		if err := r.checkTokenizable(ctx, p.text); err != nil {
 			return nil, err
 		}
-		tokens, err := r.tokenizePrompt(ctx, p.text)
-		if err != nil {
+		if err := r.tokenizeRendered(ctx, p); err != nil {
 			return nil, err
 		}
-		p.tokens = tokens
 	}
 	if len(p.tokens) == 0 {
 		return nil, infer.Invalidf("prompt", "the prompt is empty")
 	}
 	// The engine's chat parser would take a grammar's text for markup.
 	hasGrammar := req.Format != nil && req.Format.Grammar != ""
-	if (p.raw() || hasGrammar) && p.extraTokens == 0 {
+	if (p.raw() || hasGrammar) && p.exact() {
 		req.Completion = &infer.Completion{Tokens: p.tokens}
 	}
-	p.continuable = p.text != "" && p.extraTokens == 0 && req.Format == nil && (p.raw() || len(req.Tools) == 0)
+	// The engine can start a grammar in the middle only for a chat, and only one that it made itself.
+	p.continuesAsText = req.Format == nil && (p.raw() || len(req.Tools) == 0 && p.exact())
+	p.continuesAsChat = r.info.ContinuesChats && !p.raw() && !hasGrammar
 	return p, nil
 }
 
@@ -125,25 +127,16 @@ func (r *Runner) renderText(ctx context.Context, model catalog.Model, p *rendere
 	default:
 		p.text, err = r.renderChat(ctx, req)
 	}
-	if err != nil || len(req.Context) == 0 || req.HasImages() || p.extraTokens > 0 {
+	if err != nil || len(req.Context) == 0 || p.extraTokens > 0 {
 		return err
 	}
-	earlier, err := r.detokenize(ctx, req.Context)
-	p.text = earlier + p.text
-	req.Completion = &infer.Completion{Text: p.text}
-	return err
+	return r.prependContext(ctx, p)
 }
 
 // renderChat has the engine render a chat. Where the template fails on the
 // schemas of some tools, it simplifies those in req.
 func (r *Runner) renderChat(ctx context.Context, req *infer.Request) (string, error) {
-	render := func(req *infer.Request) (string, error) {
-		bytes := 0
-		for _, message := range req.Messages {
-			bytes += len(message.Content)
-		}
-		return lookup(ctx, r, bytes, func(ctx context.Context) (string, error) { return r.slotted.Render(ctx, req) })
-	}
+	render := func(req *infer.Request) (string, error) { return r.renderOnce(ctx, req) }
 	text, err := render(req)
 	if err == nil || infer.AsError(err).Kind != infer.Invalid || len(req.Tools) == 0 {
 		return text, err
@@ -152,14 +145,12 @@ func (r *Runner) renderChat(ctx context.Context, req *infer.Request) (string, er
 	return render(req)
 }
 
-// continuation is the prompt that goes on from an answer's text so far.
-func (r *Runner) continuation(ctx context.Context, a *answer) (*rendered, error) {
-	p := *a.prompt
-	p.text += a.text.String()
-	tokens, err := r.tokenizePrompt(ctx, p.text)
-	p.tokens = tokens
-	p.job.Request = withTokens(p.job.Request, tokens)
-	return &p, err
+func (r *Runner) renderOnce(ctx context.Context, req *infer.Request) (string, error) {
+	bytes := 0
+	for _, message := range req.Messages {
+		bytes += len(message.Content)
+	}
+	return lookup(ctx, r, bytes, func(ctx context.Context) (string, error) { return r.slotted.Render(ctx, req) })
 }
 
 // withTokens returns a copy of req whose prompt is exactly tokens.

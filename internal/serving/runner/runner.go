@@ -26,12 +26,13 @@ type History struct {
 
 // Config describes a Runner.
 type Config struct {
-	Engine    engine.Engine
-	Model     catalog.Model
-	MaxWindow int                // the largest window that another engine could have
-	Cache     *promptcache.Cache // nil turns saving off
-	History   *History           // the runner's own until it is closed
-	Log       *slog.Logger
+	Engine        engine.Engine
+	Model         catalog.Model
+	MaxWindow     int                // the largest window that another engine could have
+	WindowSetting int                // max_context_length, to name in a refusal
+	Cache         *promptcache.Cache // nil turns saving off
+	History       *History           // the runner's own until it is closed
+	Log           *slog.Logger
 }
 
 // Runner serves requests on one engine. Its methods are safe for concurrent use.
@@ -61,6 +62,7 @@ type Runner struct {
 	closing       bool
 	lostInCompany bool           // it had several jobs when it was lost
 	systemLengths map[uint64]int // in tokens, by a hash of a system prompt's text
+	imageTokens   map[uint64]int // by a hash of the image
 }
 
 // Open takes charge of an engine that is ready.
@@ -73,11 +75,15 @@ func Open(config Config) *Runner {
 		batches:       make(semaphore, 1),
 		tickets:       map[*sched.Job]*ticket{},
 		systemLengths: map[uint64]int{},
+		imageTokens:   map[uint64]int{},
 	}
 	r.alive, r.lose = context.WithCancelCause(context.Background())
 	r.slotted, _ = config.Engine.(engine.Slotted)
 
-	policy := sched.Config{Slots: r.info.Slots, Pool: r.info.KVTokens, Pad: r.info.GPULayers == 0, Speeds: &config.History.Speeds}
+	policy := sched.Config{
+		Slots: r.info.Slots, Pool: r.info.KVTokens, SavesCheckpoints: r.info.SavesCheckpoints,
+		Pad: r.info.GPULayers == 0, Speeds: &config.History.Speeds,
+	}
 	if config.Model.Header.Attention != catalog.FullAttention {
 		policy.Rewind = sched.ToCheckpoint
 	}
@@ -91,6 +97,9 @@ func Open(config Config) *Runner {
 	return r
 }
 
+// Drain interrupts every attempt that can go on with the next engine, and all that come later.
+func (r *Runner) Drain() { r.update(r.sched.Drain) }
+
 // Close saves the conversations worth keeping, if the engine still works. Call
 // it once every request has returned. The engine is left running.
 func (r *Runner) Close() {
@@ -99,7 +108,7 @@ func (r *Runner) Close() {
 	r.wake.Stop()
 	for _, step := range r.sched.Unsaved() {
 		if r.alive.Err() == nil {
-			_, _ = r.perform(step) // a failed save is logged
+			_, _ = r.perform(step, nil) // a failed save is logged
 		}
 	}
 	r.lose(nil)

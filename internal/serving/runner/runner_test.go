@@ -35,6 +35,14 @@ func (c *client) attempt(t *testing.T, r *Runner) error {
 	return err
 }
 
+func (c *client) attemptUntilDone(t *testing.T, r *Runner) error {
+	for {
+		if err := c.attempt(t, r); !isPause(err) {
+			return err
+		}
+	}
+}
+
 // start makes an attempt in the background, and returns once it waits for something.
 func (c *client) start(t *testing.T, r *Runner) <-chan error {
 	done := make(chan error, 1)
@@ -89,7 +97,7 @@ func TestAnAnswerGoesOnFromWhereItsEngineWasLost(t *testing.T) {
 	})
 }
 
-func TestReasoningThatTheEngineParsedCannotBeContinued(t *testing.T) {
+func TestAnOldBuildCannotContinueReasoning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScript(4096, 4096, 2)
 		s.thinks = true
@@ -150,12 +158,19 @@ func TestTheYoungerAnswerIsPreemptedWhenThePoolRunsOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newScript(2400, 2400, 2).open(t)
 		older, younger := ask("x", 20, 2000), ask("y", 20, 2000)
-		olderDone := older.start(t, r)
+		olderDone := make(chan error)
+		go func() { olderDone <- older.attemptUntilDone(t, r) }()
+		synctest.Wait()
 		interruption(t, younger.attempt(t, r), Preempted)
-		if record := younger.mustFinish(t, r, 20, 2000); record.Queue < time.Second || record.Recovery != 0 {
-			t.Errorf("%+v", record)
+		if younger.text.Len() > 1200 {
+			t.Errorf("the younger answer was not the first to be paused: it has %d tokens", younger.text.Len())
 		}
-		if err := <-olderDone; err != nil || older.text.Len() != 2000 {
+		err := younger.attemptUntilDone(t, r)
+		record := younger.Stopwatch.Record
+		if err != nil || younger.text.String() != alphabet(20, 2000) || record.Paused < time.Second || record.PauseReason != timing.KVPool || record.Recovery != 0 {
+			t.Errorf("%v: %+v", err, record)
+		}
+		if err := <-olderDone; err != nil || older.text.String() != alphabet(20, 2000) {
 			t.Errorf("the older answer has %d tokens: %v", older.text.Len(), err)
 		}
 	})

@@ -2,18 +2,18 @@ package runner
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"time"
 
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/serving/sched"
 )
 
 // ticket links a job in the scheduler with the attempt that waits for it.
 type ticket struct {
 	job      *sched.Job
+	prompt   *rendered
 	generate chan *sched.Step // gets the step that makes the real call
 	stop     context.CancelCauseFunc
 
@@ -22,6 +22,9 @@ type ticket struct {
 	restore, prefill time.Duration
 	leastCached      int // of any slice
 	restoreFailed    bool
+	sharedPrompt     bool // answers were generated beside a slice
+
+	answerTokens []int32 // that its slot holds after the prompt, where known
 }
 
 // schedule queues a prompt, waits while its slices are prefilled, and streams the answer.
@@ -41,19 +44,20 @@ func (r *Runner) schedule(ctx context.Context, task *Task, p *rendered, isolatio
 		r.store.cache.Refresh()
 	}
 
-	t := &ticket{job: job, generate: make(chan *sched.Step, 1), leastCached: p.size()}
+	t := &ticket{job: job, prompt: p, generate: make(chan *sched.Step, 1), leastCached: p.size()}
 	outcome, err := r.runJob(ctx, task, p, t)
 	if job.Resumed {
+		r.rememberAnswer(task, slices.Concat(p.tokens, t.answerTokens))
 		return outcome, err
 	}
 	r.mu.Lock()
 	leastCached, restoreFailed := t.leastCached, t.restoreFailed
+	record.PromptShared = t.sharedPrompt || p.hasImages
 	r.mu.Unlock()
 	record.PromptTokens = max(outcome.PromptTokens, len(p.tokens))
-	cached := min(leastCached, outcome.CachedTokens)
-	record.CachedTokens = cached
-	if err == nil && !task.probe {
-		r.explainMiss(ctx, task, p, cached, restoreFailed)
+	record.CachedTokens = min(leastCached, outcome.CachedTokens)
+	if (err == nil || isPause(err)) && task.spent > 0 && !task.probe {
+		r.explainMiss(ctx, task, p, min(leastCached, outcome.CachedTokens), restoreFailed, t.answerTokens)
 	}
 	return outcome, err
 }
@@ -65,16 +69,17 @@ func (r *Runner) newJob(ctx context.Context, task *Task, p *rendered, isolation 
 		Tokens:      p.tokens,
 		ExtraTokens: p.extraTokens,
 		System:      r.systemTokens(ctx, p),
-		MaxAnswer:   r.info.Window - p.size(),
-		Preemptible: p.preemptible(task),
+		ImagesEnd:   imagesEnd(p.tokens),
+		Seeded:      task.segment() > 0,
+		MaxAnswer:   min(r.info.Window-p.size(), task.wanted()),
+		Preemptible: p.preemptible(task) && !task.lostWork && !task.probe,
 		Resumed:     task.answer.begun(),
+		Answered:    p.answered,
 	}
-	if task.bounded() {
-		job.MaxAnswer = min(job.MaxAnswer, task.remaining())
-	} else if numCtx := contextLimit(req); numCtx > 0 {
-		job.MaxAnswer = min(job.MaxAnswer, numCtx-task.answer.tokens)
+	if segment := task.segment(); segment > 0 && p.preemptible(task) {
+		job.MaxAnswer = min(job.MaxAnswer, segment)
 	}
-	if req.HasImages() {
+	if p.hasImages && p.extraTokens > 0 {
 		job.MinReserve = r.info.Window
 	}
 	switch {
@@ -90,9 +95,8 @@ func (r *Runner) newJob(ctx context.Context, task *Task, p *rendered, isolation 
 func (r *Runner) runJob(ctx context.Context, task *Task, p *rendered, t *ticket) (outcome engine.Outcome, err error) {
 	ctx, t.stop = context.WithCancelCause(ctx)
 	defer t.stop(nil)
-	var answerTokens []int32
 	defer func() {
-		blame := r.leave(t, answerTokens)
+		blame := r.leave(t)
 		if lost := asLost(err); lost != nil {
 			err = engineLost(lost.Err, blame)
 		}
@@ -102,15 +106,7 @@ func (r *Runner) runJob(ctx context.Context, task *Task, p *rendered, t *ticket)
 	if err != nil {
 		return outcome, err
 	}
-	textBefore := task.answer.text.Len()
-	outcome, err = r.generate(ctx, task, p, step)
-	if errors.Is(err, context.Canceled) {
-		return outcome, context.Cause(ctx)
-	}
-	if err == nil && !task.probe && !task.answer.parsedByEngine {
-		answerTokens = r.tokenizeAnswer(ctx, task.answer.text.String()[textBefore:])
-	}
-	return outcome, err
+	return r.decode(ctx, task, p, t, step)
 }
 
 // awaitLastSlice submits a job, and returns the step that makes its real call.
@@ -118,7 +114,7 @@ func (r *Runner) awaitLastSlice(ctx context.Context, stopwatch *Stopwatch, t *ti
 	submitted := time.Now()
 	r.update(func() {
 		r.tickets[t.job] = t
-		r.sched.Submit(t.job)
+		r.sched.Submit(t.job, submitted)
 	})
 	select {
 	case step = <-t.generate:
@@ -130,35 +126,12 @@ func (r *Runner) awaitLastSlice(ctx context.Context, stopwatch *Stopwatch, t *ti
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	stopwatch.prepared(max(time.Since(submitted)-t.restore-t.prefill, 0), t.restore, t.prefill)
+	stopwatch.lacked(shortages[t.job.Lacked])
 	return step, err
 }
 
-// generate makes the real call, and keeps the scheduler informed of it.
-func (r *Runner) generate(ctx context.Context, task *Task, p *rendered, step *sched.Step) (engine.Outcome, error) {
-	task.Stopwatch.Record.OtherTokens = step.Others
-	job := p.job
-	job.Slot = step.Slot
-	job.MaxTokens = step.Job.MaxAnswer
-	job.Endless = task.probe
-	// With nothing for the engine's chat parser to find, it is spared rendering
-	// and tokenizing again, and parsing the whole answer anew at every token.
-	if p.continuable && !p.raw() && !task.Model.Can(catalog.Thinking) {
-		job.Request = withTokens(job.Request, p.tokens)
-	}
-	outcome, err := r.stream(ctx, task, job, step.Expected, func(tokens, cached int) {
-		r.update(func() {
-			r.sched.Done(step, sched.Result{Cached: cached}, time.Now()) // counts only the first time
-			r.sched.Progress(step.Job, tokens)
-		})
-	})
-	if err != nil && ctx.Err() == nil {
-		r.update(func() { r.sched.Done(step, sched.Result{Failed: true}, time.Now()) })
-	}
-	return outcome, err
-}
-
 // leave takes a job out of the scheduler, and returns its blame should the engine be lost.
-func (r *Runner) leave(t *ticket, answerTokens []int32) (blame Blame) {
+func (r *Runner) leave(t *ticket) (blame Blame) {
 	r.update(func() {
 		alone := r.sched.Load().Running == 1 && !r.lostInCompany && r.rendering.Load() == 0
 		if !alone && r.alive.Err() != nil {
@@ -173,7 +146,7 @@ func (r *Runner) leave(t *ticket, answerTokens []int32) (blame Blame) {
 			blame = InCompany
 		}
 		delete(r.tickets, t.job)
-		r.sched.Leave(t.job, answerTokens, time.Now())
+		r.sched.Leave(t.job, t.answerTokens, time.Now())
 	})
 	return blame
 }

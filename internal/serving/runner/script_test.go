@@ -186,6 +186,14 @@ func (s *script) Render(context.Context, *infer.Request) (string, error) {
 	return "", errors.ErrUnsupported
 }
 
+func (s *script) ImageTokens(context.Context, []byte) (int, error) { return 0, errors.ErrUnsupported }
+
+func (s *script) Transcript(context.Context, int) (string, int, error) { return "", 0, nil }
+
+func (s *script) PrefillImages(context.Context, int, string, []infer.Image, func()) (engine.Outcome, error) {
+	return engine.Outcome{}, errors.ErrUnsupported
+}
+
 func (s *script) Traits(context.Context) (chattemplate.Traits, error) {
 	return chattemplate.Traits{}, errors.ErrUnsupported
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/serving/sched"
 )
 
@@ -26,14 +27,14 @@ func (r *Runner) update(change func()) {
 
 func (r *Runner) startLocked(step *sched.Step) {
 	t := r.tickets[step.Job] // nil for a step that only makes room
-	if t != nil {
+	if t != nil && step.Kind != sched.Preempt {
 		t.begun = true
 	}
 	switch step.Kind {
 	case sched.Generate:
 		t.generate <- step
 	case sched.Preempt:
-		t.stop(preempted())
+		t.stop(preempted(step.Why))
 	default:
 		r.steps.Go(func() { r.runStep(step, t) })
 	}
@@ -43,7 +44,7 @@ func (r *Runner) startLocked(step *sched.Step) {
 // what the slot holds then stays known.
 func (r *Runner) runStep(step *sched.Step, t *ticket) {
 	began := time.Now()
-	cached, err := r.perform(step)
+	cached, err := r.perform(step, t)
 	r.update(func() {
 		r.sched.Done(step, sched.Result{Failed: err != nil, Cached: cached}, time.Now())
 		if t == nil {
@@ -51,11 +52,12 @@ func (r *Runner) runStep(step *sched.Step, t *ticket) {
 		}
 		if step.Kind == sched.Prefill {
 			t.prefill += time.Since(began)
+			t.sharedPrompt = t.sharedPrompt || r.activity.answering()
 			t.leastCached = min(t.leastCached, cached)
 		} else {
 			t.restore += time.Since(began)
 		}
-		// After a failed save or restore, the prompt is simply prefilled.
+		// After a failed save or restore, the scheduler finds another way.
 		switch {
 		case err == nil, step.Kind == sched.Save:
 		case step.Kind == sched.Restore:
@@ -68,7 +70,7 @@ func (r *Runner) runStep(step *sched.Step, t *ticket) {
 }
 
 // perform has the engine carry out a step, and returns how many tokens it reused.
-func (r *Runner) perform(step *sched.Step) (cached int, err error) {
+func (r *Runner) perform(step *sched.Step, t *ticket) (cached int, err error) {
 	defer r.activity.beginPrefill()()
 	defer r.silence.reset()
 	defer func() {
@@ -78,7 +80,7 @@ func (r *Runner) perform(step *sched.Step) (cached int, err error) {
 	}()
 	err = r.call(r.alive, step.Expected, func(ctx context.Context) error {
 		if step.Kind == sched.Prefill || step.Trim {
-			outcome, err := r.slotted.Prefill(ctx, step.Slot, step.Tokens, r.silence.reset)
+			outcome, err := r.prefill(ctx, step, t)
 			cached = outcome.CachedTokens
 			if err != nil {
 				return err
@@ -94,8 +96,23 @@ func (r *Runner) perform(step *sched.Step) (cached int, err error) {
 		}
 		return nil
 	})
-	if err != nil && r.alive.Err() == nil && step.Kind == sched.Save {
+	switch {
+	case err == nil || r.alive.Err() != nil:
+	case step.Kind == sched.Save:
 		r.Log.Warn("a conversation could not be saved, and will be read again", "model", r.Model.Name, "error", err)
+	case step.Kind == sched.Restore:
+		r.Log.Warn("a saved conversation could not be restored, and was deleted", "model", r.Model.Name, "error", err)
 	}
 	return cached, err
+}
+
+func (r *Runner) prefill(ctx context.Context, step *sched.Step, t *ticket) (engine.Outcome, error) {
+	if imagesEnd(step.Tokens) == 0 {
+		return r.slotted.Prefill(ctx, step.Slot, step.Tokens, r.silence.reset)
+	}
+	text, images, err := r.textUpTo(ctx, t.prompt, len(step.Tokens))
+	if err != nil {
+		return engine.Outcome{}, err
+	}
+	return r.slotted.PrefillImages(ctx, step.Slot, text, images, r.silence.reset)
 }

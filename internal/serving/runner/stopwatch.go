@@ -20,6 +20,8 @@ type Stopwatch struct {
 	beforeAttempt timing.Record
 	lastToken     time.Time
 	engineLost    bool          // since lastToken
+	pauseReason   timing.Reason // since lastToken
+	longestPause  time.Duration
 	streamTime    time.Duration // the answer's time, times the answers being generated
 }
 
@@ -32,10 +34,21 @@ func (s *Stopwatch) answering() bool { return !s.lastToken.IsZero() }
 
 // Waited adds a wait for an engine.
 func (s *Stopwatch) Waited(queue, load time.Duration, reason timing.Reason) {
-	if !s.answering() {
-		s.Record.Queue += queue
-		s.Record.Load += load
-		s.Record.LoadReason = cmp.Or(reason, s.Record.LoadReason)
+	if s.answering() {
+		s.pauseReason = cmp.Or(reason, s.pauseReason)
+		return
+	}
+	s.Record.Queue += queue
+	s.Record.Load += load
+	s.Record.LoadReason = cmp.Or(reason, s.Record.LoadReason)
+}
+
+// lacked notes what the request had to wait for on its engine. reason may be empty.
+func (s *Stopwatch) lacked(reason timing.Reason) {
+	if s.answering() {
+		s.pauseReason = cmp.Or(s.pauseReason, reason)
+	} else {
+		s.Record.QueueReason = cmp.Or(reason, s.Record.QueueReason)
 	}
 }
 
@@ -77,8 +90,15 @@ func (s *Stopwatch) firstToken(prefill time.Duration) {
 	case s.engineLost:
 		s.Record.Recovery += now.Sub(s.lastToken)
 	default:
-		s.Record.Queue += now.Sub(s.lastToken)
+		pause := now.Sub(s.lastToken)
+		s.Record.Queue += pause
+		s.Record.Paused += pause
+		if pause > s.longestPause {
+			s.longestPause = pause
+			s.Record.PauseReason = s.pauseReason
+		}
 	}
+	s.pauseReason = ""
 	s.lastToken = now
 	s.engineLost = false
 }

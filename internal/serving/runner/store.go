@@ -36,7 +36,7 @@ func (s *store) keyOf(tenant string) promptcache.Key {
 
 func (s *store) Longest(tenant string, tokens []int32) (sched.Saved, int) {
 	entry, common := s.cache.Longest(s.keyOf(tenant), tokens)
-	return sched.Saved{ID: entry.ID, Tokens: entry.Tokens, Length: entry.Length}, common
+	return sched.Saved{ID: entry.ID, Tokens: entry.Tokens, Length: entry.Length, Checkpoint: entry.Checkpoint}, common
 }
 
 func (s *store) bytes(tokens int) int64 {
@@ -53,9 +53,12 @@ func (s *store) HasSpareBudget() bool { return s.cache.HasSpareBudget() }
 
 func (s *store) save(ctx context.Context, to engine.Slotted, step *sched.Step) error {
 	const worthTiming = 16 << 20
-	entry := promptcache.Entry{Key: s.keyOf(step.Tenant), Model: s.model.Name, Tokens: step.Tokens, Prompt: step.Prompt, Shared: step.Shared}
+	entry := promptcache.Entry{
+		Key: s.keyOf(step.Tenant), Model: s.model.Name,
+		Tokens: step.Tokens, Prompt: step.Prompt, Checkpoint: step.Checkpoint, Shared: step.Shared,
+	}
 	began := time.Now()
-	err := s.cache.Save(entry, func(file string) (int, error) { return to.Save(ctx, step.Slot, file) })
+	err := s.cache.Save(entry, step.Keep, func(file string) (int, error) { return to.Save(ctx, step.Slot, file) })
 	if size := s.bytes(len(step.Tokens)); err == nil && size > worthTiming {
 		s.speed.Store((3*s.speed.Load() + int64(float64(size)/time.Since(began).Seconds())) / 4)
 	}

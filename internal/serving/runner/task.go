@@ -1,11 +1,10 @@
 package runner
 
 import (
-	"strings"
+	"math"
 
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/catalog"
-	"github.com/evenpace/evenpace/internal/serving/prompt"
 )
 
 // Task is one request for an answer, with the answer so far. It outlives an
@@ -18,29 +17,49 @@ type Task struct {
 
 	probe  bool // the watchdog's own request
 	answer answer
+	// spent counts every token that was generated, even one that a pause has lost.
+	spent int
+	// lostWork is true once a pause has lost a tool call. It is not paused for
+	// others again, or the call might never end.
+	lostWork  bool
+	overflows int // of the KV pool, under it
 }
 
-// answer is what a task has generated, over all of its attempts.
-type answer struct {
-	prompt *rendered       // that it began from
-	text   strings.Builder // before a Go template's parser has seen it
-	tokens int
-
-	// parsedByEngine is true once the engine has found reasoning or a tool call.
-	// The text that it took them from is lost to us.
-	parsedByEngine bool
-	hasToolCalls   bool
-	sent           bool // the client has some of it
-	repetition     repetition
+// ExpectedTokens guesses at the window that a task needs to start, for a model
+// that is not loaded and so cannot count. Guessing too low costs a second load.
+func (t *Task) ExpectedTokens() int {
+	const bytesPerToken = 3
+	req := t.Request
+	bytes := 0
+	for _, text := range promptTexts(req) {
+		bytes += len(text)
+	}
+	if bytes/usualTokenBytes > t.Model.Header.TrainedContext && !req.DropTurns && !req.Truncate {
+		return 0 // it will be refused
+	}
+	tokens := bytes/bytesPerToken + len(req.Context)
+	if req.Completion != nil {
+		tokens += len(req.Completion.Tokens)
+	}
+	for _, message := range req.Messages {
+		tokens += tokensPerImage * len(message.Images)
+	}
+	if numCtx := contextLimit(req); numCtx > 0 {
+		tokens = min(tokens, numCtx)
+	}
+	return tokens + t.room(tokens)
 }
 
-// begun reports whether there is anything to continue.
-func (a *answer) begun() bool { return a.sent || a.text.Len() > 0 }
-
-// resumable reports whether another attempt would give the client a whole answer.
-func (a *answer) resumable() bool {
-	return !a.begun() || a.prompt.continuable && !a.parsedByEngine
+// Tokens is the size of the prompt and the answer so far.
+func (t *Task) Tokens() int {
+	if t.answer.prompt == nil {
+		return 0
+	}
+	return t.answer.prompt.size() + t.answer.tokens
 }
+
+// ReasoningTokens is how many of the answer's tokens it took to think.
+func (t *Task) ReasoningTokens() int { return min(t.answer.reasoningTokens, t.answer.tokens) }
 
 // bounded reports whether the request limits the answer's length.
 func (t *Task) bounded() bool {
@@ -48,60 +67,42 @@ func (t *Task) bounded() bool {
 	return asked != nil && *asked > 0
 }
 
-// remaining is the most tokens that a bounded task still wants, and otherwise zero.
-func (t *Task) remaining() int {
-	if !t.bounded() {
+// wanted is the most tokens that the answer may still get.
+func (t *Task) wanted() int {
+	if t.bounded() {
+		return *t.Request.Options.MaxTokens - t.answer.tokens
+	}
+	if numCtx := contextLimit(t.Request); numCtx > 0 {
+		return numCtx - t.answer.tokens
+	}
+	return math.MaxInt32
+}
+
+// room is how much of the window must be free after a prompt of that many
+// tokens, for an attempt to be worth starting.
+func (t *Task) room(prompt int) int {
+	return min(max(min(answerRoom, prompt/3+1), t.segment()), t.wanted())
+}
+
+// segment is the length of a seeded answer's next attempt, and otherwise zero.
+// The engine starts its random numbers anew when it continues an answer. So a
+// seeded one always stops at the same places, and the window grows only there.
+func (t *Task) segment() int {
+	options := t.Request.Options
+	greedy := options.Temperature != nil && *options.Temperature == 0
+	if options.Seed == nil || *options.Seed < 0 || greedy {
 		return 0
 	}
-	return *t.Request.Options.MaxTokens - t.answer.tokens
+	return max(answerRoom, t.spent)
 }
 
 // runaway reports whether an answer without a limit only repeats itself.
 func (t *Task) runaway() bool { return t.answer.repetition.found && !t.bounded() }
 
-func (t *Task) parser() *prompt.Parser {
-	if t.answer.prompt == nil {
-		return nil
-	}
-	return t.answer.prompt.parser
-}
-
-// take adds a piece from the engine to the answer, and passes it on to the client.
-func (t *Task) take(event infer.Event) {
-	a := &t.answer
-	a.text.WriteString(event.Text)
-	a.repetition.add(event.Text + event.Reasoning)
-	if event.Reasoning != "" || len(event.ToolCalls) > 0 {
-		a.parsedByEngine = true
-	}
-	if parser := t.parser(); parser != nil {
-		logprobs := event.Logprobs
-		event = parser.Feed(event.Text)
-		event.Logprobs = logprobs
-	}
-	t.send(event)
-}
-
-func (t *Task) send(event infer.Event) {
-	if event.Empty() {
-		return
-	}
-	for i := range event.Logprobs {
-		top := event.Logprobs[i].Top // the engine gives none unless asked for at least one
-		event.Logprobs[i].Top = top[:min(len(top), t.Request.TopLogprobs)]
-	}
-	if len(event.ToolCalls) > 0 {
-		t.answer.hasToolCalls = true
-	}
-	t.announce()
-	t.Emit(event)
-}
-
-// announce tells the client, once and before all else, of turns that were dropped.
-func (t *Task) announce() {
-	a := &t.answer
-	if !a.sent && a.prompt != nil && a.prompt.droppedTurns > 0 {
-		t.Emit(infer.Event{DroppedTurns: a.prompt.droppedTurns})
-	}
-	a.sent = true
+// overBudget reports whether we must end the answer's reasoning ourselves, as
+// under a Go template. Otherwise the engine does.
+func (t *Task) overBudget() bool {
+	budget := t.Request.Options.ThinkingBudget
+	parser := t.answer.parser()
+	return budget != nil && *budget >= 0 && t.answer.tokens >= *budget && parser != nil && parser.ThoughtEnd() != ""
 }

@@ -51,6 +51,9 @@ func (r *Runner) PromptTokens(ctx context.Context, task *Task) ([]int32, error) 
 	if err != nil {
 		return nil, err
 	}
+	for i := range p.tokens {
+		p.tokens[i] = max(p.tokens[i], 0) // an image's stand-ins are only counted
+	}
 	return p.tokens, nil
 }
 
@@ -76,22 +79,21 @@ func (r *Runner) tokenizePrompt(ctx context.Context, text string) ([]int32, erro
 	return tokens, err
 }
 
-// tokenizeAnswer returns an answer's tokens as the next prompt would have them,
-// or none if the engine fails.
-func (r *Runner) tokenizeAnswer(ctx context.Context, text string) []int32 {
+// tokenizeAnswer returns an answer's tokens as the next prompt would have them.
+func (r *Runner) tokenizeAnswer(ctx context.Context, text string) ([]int32, error) {
 	if text == "" {
-		return nil
+		return nil, nil
 	}
 	// On its own, the text would gain a leading space in some tokenizers.
 	if r.newline.Load() == nil {
 		tokens, err := r.tokenize(ctx, "\n", false)
 		if err != nil {
-			return nil
+			return nil, err
 		}
 		r.newline.Store(&tokens)
 	}
-	tokens, _ := r.tokenize(ctx, "\n"+text, false)
-	return tokens[infer.CommonPrefix(tokens, *r.newline.Load()):]
+	tokens, err := r.tokenize(ctx, "\n"+text, false)
+	return tokens[infer.CommonPrefix(tokens, *r.newline.Load()):], err
 }
 
 // checkTokens refuses ids that the model does not have: some end the engine.

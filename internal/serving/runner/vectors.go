@@ -31,7 +31,10 @@ func (r *Runner) Embed(ctx context.Context, model catalog.Model, req *infer.Embe
 		vectors, err = r.embed(ctx, model, req, limit-1, stopwatch)
 	}
 	for i, vector := range vectors {
-		if req.Dimensions > 0 && req.Dimensions < len(vector) {
+		if req.Dimensions > len(vector) {
+			return nil, infer.Invalidf("dimensions", "dimensions is %d, and the vectors of %s have only %d", req.Dimensions, model.Name, len(vector))
+		}
+		if req.Dimensions > 0 {
 			vectors[i] = vector[:req.Dimensions]
 		}
 		if req.Normalize {

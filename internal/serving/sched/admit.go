@@ -16,6 +16,8 @@ const (
 	briefDiscount = 4
 	// halfLife is how fast an idle conversation becomes cheaper to displace.
 	halfLife = 2 * time.Minute
+	// maxRestores is how many saved conversations are tried for one job.
+	maxRestores = 3
 )
 
 // knownPrefix estimates what a new job will not have to prefill.
@@ -35,22 +37,23 @@ func (s *Scheduler) admit(job *Job, now time.Time) {
 	job.reserved = job.firstReserve()
 	job.skipped = 0
 	job.exclusive = job.Sharing != Shared && len(s.running) == 0
+	s.overtake(job)
+	s.running = append(s.running, job)
+}
 
+// overtake takes a job out of the queue, ahead of those that are older.
+func (s *Scheduler) overtake(job *Job) {
 	at := slices.Index(s.waiting, job)
 	for _, older := range s.waiting[:at] {
 		older.skipped++
 	}
 	s.waiting = slices.Delete(s.waiting, at, at+1)
-	s.running = append(s.running, job)
 }
 
 // chooseSlot takes the free slot where the least has to be prefilled, now for
 // the job and later for the conversation that it displaces.
 func (s *Scheduler) chooseSlot(job *Job, now time.Time) {
-	saved, supplied := s.longestSaved(job)
-	if s.committed()+saved.Length > s.Pool {
-		supplied = 0
-	}
+	saved, supplied := s.longestThatFits(job)
 	least := math.Inf(1)
 	for _, slot := range s.slots {
 		if slot.job != nil {
@@ -69,6 +72,31 @@ func (s *Scheduler) chooseSlot(job *Job, now time.Time) {
 			job.cached = cached
 			job.toRestore = toRestore
 		}
+	}
+}
+
+// longestThatFits returns the job's best saved conversation if the pool has room for it.
+func (s *Scheduler) longestThatFits(job *Job) (Saved, int) {
+	saved, supplied := s.longestSaved(job)
+	others := 0
+	for _, other := range s.running {
+		if other != job {
+			others += max(other.commitment(), other.slot.needs()) // it may have restored more than it keeps
+		}
+	}
+	if others+saved.Length > s.Pool {
+		return Saved{}, 0
+	}
+	return saved, supplied
+}
+
+// tryNextSaved follows a failed restore, whose file the store has dropped.
+func (s *Scheduler) tryNextSaved(job *Job) {
+	job.restoresFailed++
+	saved, supplied := s.longestThatFits(job)
+	if job.restoresFailed < maxRestores && s.worthRestoring(saved, 0, supplied) {
+		job.toRestore = &saved
+		job.cached = supplied
 	}
 }
 
@@ -103,7 +131,10 @@ func (s *Scheduler) prepareStep(job *Job) *Step {
 	kept := surviving(slot, job, job.toRestore)
 	displaces := !slot.continuedBy(job, kept) && slot.held-kept >= minGain
 	var save *Step
-	if displaces && !job.compacted {
+	// The next turn may leave this answer out. By then, continuing it has pushed
+	// out the checkpoint where it began.
+	losesCheckpoint := s.Rewind == ToCheckpoint && job.Answered > 0 && slot.question == slot.prompt
+	if (displaces || losesCheckpoint) && !job.compacted {
 		save = s.saveStep(slot)
 	}
 	if save == nil {

@@ -9,28 +9,40 @@ type Job struct {
 	MaxAnswer int // with the prompt, at most the pool
 	// System is the length of the prefix that other conversations may share.
 	System int
-	// ExtraTokens is how many tokens the engine may add, as for images. Such a
-	// job is not sliced or saved.
+	// ImagesEnd is where the last image ends in Tokens, or zero. A slice cannot end before that.
+	ImagesEnd int
+	// ExtraTokens is how many tokens the engine may add that we cannot know. Such
+	// a job is not sliced or saved.
 	ExtraTokens int
 	// MinReserve is the least room to reserve, where ExtraTokens is only a guess.
 	MinReserve int
 	// Preemptible means that the answer can be stopped and continued later.
 	Preemptible bool
-	// Resumed is true for the continuation of an answer, which goes first.
-	Resumed bool
+	// Resumed is true for the continuation of an answer, and Answered is how many
+	// of Tokens are that answer so far.
+	Resumed  bool
+	Answered int
+	// Seeded asks for the same arithmetic each time, since rounding can tip a random draw.
+	Seeded  bool
 	Sharing Sharing
 
-	phase     phase
-	slot      *slot
-	cached    int    // tokens of the prompt that the slot is expected to supply
-	toRestore *Saved // before the first slice
-	skipped   int    // turns that went to others since its own
-	reserved  int    // tokens kept free for it in the pool
-	generated int    // tokens of the answer so far
-	exclusive bool   // it was admitted to an engine that it keeps to itself
-	padded    bool   // it has stepped back to fill a batch
-	compacted bool   // moving it to the start of the pool has been dealt with
-	left      bool
+	// Lacked is what it last had to wait for. The scheduler sets it.
+	Lacked Shortage
+
+	since          time.Time // when it was queued, began to prefill, or made its first token
+	inCall         bool      // its answer is inside a tool call
+	restoresFailed int
+	phase          phase
+	slot           *slot
+	cached         int    // tokens of the prompt that the slot is expected to supply
+	toRestore      *Saved // before the first slice
+	skipped        int    // turns that went to others since its own
+	reserved       int    // tokens kept free for it in the pool
+	generated      int    // tokens of the answer so far
+	exclusive      bool   // it was admitted to an engine that it keeps to itself
+	padded         bool   // it has stepped back to fill a batch
+	compacted      bool   // moving it to the start of the pool has been dealt with
+	left           bool
 }
 
 // Sharing is whether a job may run beside others.
@@ -42,6 +54,19 @@ const (
 	Exclusive         // no other job runs while it does
 	// WhenIdle waits for a moment when it can run exclusively, but not for long.
 	WhenIdle
+)
+
+// Shortage is why a job must wait, or is preempted.
+type Shortage int
+
+// The shortages.
+const (
+	NoShortage Shortage = iota
+	NoSlot
+	NoRoom     // in the KV pool
+	Unpausable // answers that cannot be paused hold the slots or the room
+	NotAlone   // it, or a running job, needs the engine to itself
+	Draining   // the engine is about to stop
 )
 
 type phase int
@@ -57,6 +82,12 @@ const (
 )
 
 func (j *Job) size() int { return len(j.Tokens) + j.ExtraTokens }
+
+// onlyTextLeft reports whether prefilling it takes the time that its tokens suggest.
+func (j *Job) onlyTextLeft() bool { return j.ExtraTokens == 0 && j.cached >= j.ImagesEnd }
+
+// question is the length of the prompt that the client sent.
+func (j *Job) question() int { return len(j.Tokens) - j.Answered }
 
 // uncached is how much of the prompt is still to be prefilled.
 func (j *Job) uncached() int { return j.size() - j.cached }
@@ -86,6 +117,14 @@ type Step struct {
 	Tokens []int32
 	Prompt int // on a Save, how many of Tokens came before the answer
 	Saved  Saved
+	// Why is the reason for a Preempt.
+	Why Shortage
+	// Keep, on a Save, names a saved conversation that it must not replace,
+	// since a job is about to restore it.
+	Keep string
+	// Checkpoint, on a Save of state that cannot be rewound freely, is how far
+	// back the file can still go. Zero is not at all.
+	Checkpoint int
 	// Trim, on a Save, asks to Prefill Tokens first: the slot holds more, and
 	// such a file could not be rewound.
 	Trim bool

@@ -18,10 +18,11 @@ func TestMain(m *testing.M) {
 
 func drawSim(t *rapid.T, window int) *sim {
 	return newSim(t, Config{
-		Slots:  rapid.IntRange(1, 6).Draw(t, "slots"),
-		Pool:   window * rapid.IntRange(1, 2).Draw(t, "windows"),
-		Rewind: Rewind(rapid.IntRange(0, 1).Draw(t, "rewind")),
-		Pad:    rapid.Bool().Draw(t, "pad"),
+		Slots:            rapid.IntRange(1, 6).Draw(t, "slots"),
+		Pool:             window * rapid.IntRange(1, 2).Draw(t, "windows"),
+		Rewind:           Rewind(rapid.IntRange(0, 1).Draw(t, "rewind")),
+		SavesCheckpoints: rapid.Bool().Draw(t, "checkpoints"),
+		Pad:              rapid.Bool().Draw(t, "pad"),
 	}, rapid.Bool().Draw(t, "saving"))
 }
 
@@ -81,6 +82,49 @@ func TestNobodyStarvesBehindEndlessShortWork(t *testing.T) {
 			if seed > 400 {
 				t.Fatalf("the long prompt is not done after %d short ones", seed)
 			}
+		}
+	})
+}
+
+func TestEveryPauseEndsBesideEndlessShortWork(t *testing.T) {
+	const window, length = 6000, 4000
+	rapid.Check(t, func(t *rapid.T) {
+		s := drawSim(t, window)
+		var long []*client
+		for i := range rapid.IntRange(1, 7).Draw(t, "answers") {
+			size := rapid.IntRange(1, window-length).Draw(t, "size")
+			c := s.ask(&Job{Tokens: text(i, size), MaxAnswer: window - size, Preemptible: true}, length)
+			c.inCall = rapid.Bool().Draw(t, "inCall")
+			long = append(long, c)
+		}
+		every := time.Duration(rapid.IntRange(100, 3000).Draw(t, "every")) * time.Millisecond
+		var short *client
+		for seed, began := 10, s.now; slices.ContainsFunc(long, func(c *client) bool { return c.total() < length }); s.runFor(every) {
+			if short == nil || short.done {
+				seed++
+				short = s.ask(&Job{Tokens: text(seed, 30), MaxAnswer: 20, Preemptible: true}, 20)
+			}
+			if s.now.Sub(began) > 15*time.Minute || s.now.Sub(short.arrived) > 2*time.Minute {
+				t.Fatalf("after %v, and %v of a short request: %+v", s.now.Sub(began), s.now.Sub(short.arrived), s.Load())
+			}
+		}
+	})
+}
+
+func TestADrainEndsWithoutWaitingForAnswers(t *testing.T) {
+	const window = 200_000
+	rapid.Check(t, func(t *rapid.T) {
+		s := drawSim(t, window)
+		for i := range rapid.IntRange(1, 8).Draw(t, "requests") {
+			s.ask(&Job{Tokens: text(i, rapid.IntRange(1, 1000).Draw(t, "size")), MaxAnswer: 100_000, Preemptible: true}, 100_000)
+			s.runFor(time.Duration(rapid.IntRange(0, 500).Draw(t, "pause")) * time.Millisecond)
+		}
+		s.Drain()
+		// Without saves, an answer runs for as long as reading it again would take.
+		limit := map[bool]time.Duration{true: 5 * time.Second, false: 30 * time.Second}[s.Store != nil]
+		s.runFor(limit)
+		if load := s.Load(); load != (Load{}) {
+			t.Fatalf("%+v", load)
 		}
 	})
 }

@@ -1,7 +1,5 @@
 package sched
 
-import "slices"
-
 // A full KV pool fails every running stream, so room is set aside ahead of
 // need, at two levels. What a job has reserved is kept free for it, by evicting
 // idle conversations. Its commitment is what it may come to reserve with no way
@@ -25,26 +23,14 @@ func (j *Job) commitment() int {
 	return max(j.reserved, j.firstReserve())
 }
 
-func (s *Scheduler) committed() int {
+func (s *Scheduler) committed() int { return committed(s.running) }
+
+func committed(jobs []*Job) int {
 	total := 0
-	for _, job := range s.running {
+	for _, job := range jobs {
 		total += job.commitment()
 	}
 	return total
-}
-
-// toPreempt returns the youngest answer that can be paused, when growing
-// answers have outrun the pool.
-func (s *Scheduler) toPreempt() *Job {
-	if s.committed() <= s.Pool || slices.ContainsFunc(s.running, func(job *Job) bool { return job.phase == preempted }) {
-		return nil
-	}
-	for _, job := range slices.Backward(s.running) {
-		if job.Preemptible && job.phase == decoding {
-			return job
-		}
-	}
-	return nil
 }
 
 // evictStep returns the next step in evicting an idle conversation, when

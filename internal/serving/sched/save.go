@@ -25,26 +25,28 @@ func (s *Scheduler) saveStep(slot *slot) *Step {
 		return nil
 	}
 	tokens := s.toSave(slot)
-	trim := s.Rewind == ToCheckpoint && slot.prompt > 0
+	trim := s.mustTrim() && slot.prompt > 0
 	if trim {
 		tokens = tokens[:slot.safeLength(tokens)]
 	}
 	if trim && len(tokens) <= slot.restoredLength || !s.worthSaving(slot.tenant, tokens, slot.held) {
 		return nil
 	}
-	step := &Step{Kind: Save, Slot: slot.id, Tenant: slot.tenant, Tokens: tokens, Prompt: slot.prompt, Trim: trim}
-	if slot.prompt == 0 || trim {
-		step.Prompt = len(tokens)
+	step := &Step{Kind: Save, Slot: slot.id, Tenant: slot.tenant, Tokens: tokens, Prompt: min(slot.question, len(tokens)), Trim: trim}
+	if s.Rewind == ToCheckpoint && !trim && slot.prompt > 0 {
+		step.Checkpoint = len(slot.stablePrefix())
 	}
 	step.Expected, _ = s.Store.Cost(slot.held)
 	return step
 }
 
-// toSave is what a save of the slot would keep. Only full-attention state can
-// be rewound freely after a restore, so the other kinds are saved at a point
-// that the next turn will extend.
+// mustTrim reports whether a saved slot is good only for a prompt that begins
+// with all of it. It is then saved at a point that the next turn will extend.
+func (s *Scheduler) mustTrim() bool { return s.Rewind == ToCheckpoint && !s.SavesCheckpoints }
+
+// toSave is what a save of the slot would keep.
 func (s *Scheduler) toSave(slot *slot) []int32 {
-	if s.Rewind == Anywhere {
+	if !s.mustTrim() {
 		return slot.tokens
 	}
 	return slot.stablePrefix()

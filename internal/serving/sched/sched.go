@@ -27,6 +27,8 @@ type Config struct {
 	Slots  int
 	Pool   int // tokens that all slots share
 	Rewind Rewind
+	// SavesCheckpoints is true where a saved slot keeps its checkpoints.
+	SavesCheckpoints bool
 	// Pad allows prefilling cached tokens again to fill a batch: CPU attention
 	// has a much faster kernel for batches of minSlice and more.
 	Pad    bool
@@ -48,9 +50,10 @@ type Store interface {
 
 // Saved is a saved conversation.
 type Saved struct {
-	ID     string
-	Tokens []int32
-	Length int // what the file holds, which may be more
+	ID         string
+	Tokens     []int32
+	Length     int // what the file holds, which may be more
+	Checkpoint int // as in the Step that saved it
 }
 
 // Scheduler is the state of one engine. It is not safe for concurrent use.
@@ -63,6 +66,9 @@ type Scheduler struct {
 	// current has the engine from the first step that prepares its slot until
 	// its first slice, so that no other job comes in between.
 	current *Job
+
+	draining bool
+	lastTurn time.Time // when a long answer last gave its slot to another
 
 	lastSlice   time.Duration // how long it took
 	lastStepEnd time.Time
@@ -81,23 +87,21 @@ func New(config Config) *Scheduler {
 }
 
 // Submit queues a job.
-func (s *Scheduler) Submit(job *Job) {
+func (s *Scheduler) Submit(job *Job, now time.Time) {
 	job.cached = s.knownPrefix(job)
-	if job.Resumed {
-		job.skipped = maxOvertakes
-		s.waiting = slices.Insert(s.waiting, 0, job)
-		return
-	}
+	job.since = now
 	s.waiting = append(s.waiting, job)
 }
+
+// Drain has every job preempted as soon as it can be, for an engine that must stop.
+func (s *Scheduler) Drain() { s.draining = true }
 
 // Next returns a step to start now, or nil. Call it until nil after every
 // event. With nil, a time that is not zero is when to ask again.
 func (s *Scheduler) Next(now time.Time) (*Step, time.Time) {
 	s.tick(now)
-	if job := s.toPreempt(); job != nil {
-		job.phase = preempted
-		return &Step{Kind: Preempt, Slot: job.slot.id, Job: job}, time.Time{}
+	if step := s.preemptStep(now); step != nil {
+		return step, time.Time{}
 	}
 	if slices.ContainsFunc(s.inFlight, func(step *Step) bool { return step.Kind != Generate }) {
 		return nil, time.Time{}
@@ -121,6 +125,9 @@ func (s *Scheduler) begin(step *Step, now time.Time) {
 		other.batched = len(s.inFlight) > 1
 	}
 	job := step.Job
+	if step.Kind == Save && s.current != nil && s.current.toRestore != nil {
+		step.Keep = s.current.toRestore.ID
+	}
 	if job == nil {
 		return
 	}
@@ -130,6 +137,9 @@ func (s *Scheduler) begin(step *Step, now time.Time) {
 	}
 	if len(step.Tokens) > job.cached {
 		s.endTurn(job)
+	}
+	if job.phase != prefilling {
+		job.since = now
 	}
 	job.phase = prefilling
 	if step.Kind == Generate {
@@ -160,6 +170,9 @@ func (s *Scheduler) Done(step *Step, result Result, now time.Time) {
 			job.cached = 0
 			job.toRestore = nil
 		}
+		if step.Kind == Restore {
+			s.tryNextSaved(job)
+		}
 	case step.Kind == Erase:
 		slot.empty()
 	case step.Kind == Restore:
@@ -167,20 +180,22 @@ func (s *Scheduler) Done(step *Step, result Result, now time.Time) {
 		s.noteNeighbours(slot)
 		job.toRestore = nil
 	default:
-		s.prefilled(step, result.Cached, now.Sub(step.began))
+		s.prefilled(step, result.Cached, now)
 	}
 	if job != nil && job.left {
 		s.release(job, now)
 	}
 }
 
-func (s *Scheduler) prefilled(step *Step, cached int, took time.Duration) {
+func (s *Scheduler) prefilled(step *Step, cached int, now time.Time) {
 	job := step.Job
-	if !step.batched && job.ExtraTokens == 0 {
+	took := now.Sub(step.began)
+	if !step.batched && job.onlyTextLeft() {
 		s.Speeds.observePrefill(cached, len(step.Tokens)-cached, took)
 	}
 	if step.Kind == Generate {
 		job.phase = decoding
+		job.since = now
 		return
 	}
 	if len(step.Tokens) <= job.cached {
@@ -190,8 +205,10 @@ func (s *Scheduler) prefilled(step *Step, cached int, took time.Duration) {
 	s.lastSlice = took
 }
 
-// Progress reports how many tokens a job's answer has so far.
-func (s *Scheduler) Progress(job *Job, tokens int) {
+// Progress reports how many tokens a job has generated, and whether its answer
+// is now inside a tool call.
+func (s *Scheduler) Progress(job *Job, tokens int, inCall bool) {
+	job.inCall = inCall
 	job.generated = tokens
 	job.reserved = max(job.reserved, min(job.size()+tokens+headroom, job.maxSize()))
 	job.slot.held = job.size() + max(tokens-1, 0) // the last token is sampled, not stored
@@ -240,6 +257,9 @@ func (s *Scheduler) tick(now time.Time) {
 	}
 	s.lastTick = now
 }
+
+// Batched reports whether the step shared the engine with another prompt.
+func (step *Step) Batched() bool { return step.batched }
 
 // Load is a snapshot of an engine's work.
 type Load struct {

@@ -49,6 +49,8 @@ type client struct {
 	made, read int
 	answering  bool
 	done       bool
+	inCall     bool
+	rest       *client // that goes on after a pause
 }
 
 func newSim(t failer, config Config, saving bool) *sim {
@@ -64,7 +66,10 @@ func newSim(t failer, config Config, saving bool) *sim {
 func (s *sim) Longest(tenant string, tokens []int32) (best Saved, most int) {
 	for _, saved := range s.saved {
 		common := infer.CommonPrefix(saved.Tokens, tokens)
-		if saved.tenant == tenant && common > most && (s.Rewind == Anywhere || common == saved.Length) {
+		if s.Rewind != Anywhere && common < saved.Length {
+			common = map[bool]int{true: saved.Checkpoint}[common >= saved.Checkpoint]
+		}
+		if saved.tenant == tenant && common > most {
 			best, most = saved.Saved, common
 		}
 	}
@@ -78,7 +83,7 @@ func (s *sim) HasSpareBudget() bool { return true }
 func (s *sim) ask(job *Job, wants int) *client {
 	c := &client{job: job, wants: min(wants, job.MaxAnswer), arrived: s.now}
 	s.clients = append(s.clients, c)
-	s.Submit(job)
+	s.Submit(job, s.now)
 	return c
 }
 
@@ -112,7 +117,7 @@ func (s *sim) tick() {
 			slot := &s.engine[c.job.slot.id]
 			slot.tokens = append(slices.Clip(slot.tokens), make([]int32, n)...)
 			c.made += n
-			s.Progress(c.job, c.made)
+			s.Progress(c.job, c.made, c.inCall)
 		}
 		if !c.done && (c.answering && c.made == c.wants || !c.leaves.IsZero() && s.now.After(c.leaves)) {
 			s.leave(c)
@@ -146,12 +151,13 @@ func (s *sim) begin(step *Step) {
 	slot, took := &s.engine[step.Slot], 5*time.Millisecond
 	if step.Kind == Preempt {
 		c := s.clientOf(step.Job)
-		if !c.job.Preemptible {
+		if !c.job.Preemptible && c.made > 0 {
 			s.t.Fatalf("paused a job that cannot be continued")
 		}
 		s.leave(c)
-		rest := &Job{Tenant: c.job.Tenant, Tokens: slices.Concat(c.job.Tokens, make([]int32, c.made)), MaxAnswer: c.job.MaxAnswer - c.made, Preemptible: true, Resumed: true}
-		s.ask(rest, c.wants-c.made)
+		if step.Why != Draining {
+			s.resume(c)
+		}
 		return
 	}
 	if slot.client != nil {
@@ -166,10 +172,10 @@ func (s *sim) begin(step *Step) {
 			s.checkpoint(slot, step.Tokens)
 			slot.tokens = step.Tokens
 		}
-		if s.Rewind != Anywhere && len(slot.tokens) != len(step.Tokens) {
+		if s.Rewind != Anywhere && step.Checkpoint == 0 && len(slot.tokens) != len(step.Tokens) {
 			s.t.Fatalf("saved more than can be restored")
 		}
-		s.saved = append(s.saved, simSaved{Saved{fmt.Sprint(len(s.saved)), step.Tokens, len(slot.tokens)}, slot.tenant, slot.tokens})
+		s.saved = append(s.saved, simSaved{Saved{fmt.Sprint(len(s.saved)), step.Tokens, len(slot.tokens), step.Checkpoint}, slot.tenant, slot.tokens})
 	case Erase:
 		*slot = simSlot{}
 	case Restore:
@@ -179,6 +185,22 @@ func (s *sim) begin(step *Step) {
 		took = s.read(slot, step)
 	}
 	s.ending[step] = s.now.Add(took)
+}
+
+func (s *sim) resume(c *client) {
+	c.rest = s.ask(&Job{
+		Tenant: c.job.Tenant, Tokens: slices.Concat(c.job.Tokens, make([]int32, c.made)), MaxAnswer: c.job.MaxAnswer - c.made,
+		Preemptible: true, Resumed: true, Answered: c.job.Answered + c.made,
+	}, c.wants-c.made)
+	c.rest.inCall = c.inCall
+}
+
+// total is how many tokens an answer has, over all of its pauses.
+func (c *client) total() int {
+	if c == nil {
+		return 0
+	}
+	return c.made + c.rest.total()
 }
 
 func (s *sim) read(slot *simSlot, step *Step) time.Duration {
@@ -215,7 +237,7 @@ func (s *sim) end(step *Step) {
 	if step.Kind == Generate {
 		c := s.clientOf(step.Job)
 		c.answering, c.firstToken, c.made = true, s.now, 1
-		s.Progress(c.job, 1)
+		s.Progress(c.job, 1, c.inCall)
 	}
 }
 

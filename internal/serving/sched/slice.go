@@ -11,10 +11,10 @@ func (s *Scheduler) sliceStep(job *Job) *Step {
 		return save
 	}
 	slot := job.slot
-	end := s.sliceEnd(job)
+	end := max(s.sliceEnd(job), job.ImagesEnd)
 	if s.Rewind == ToCheckpoint {
 		end = slot.safeLength(job.Tokens[:end])
-		if end == 0 {
+		if end == 0 || end < job.ImagesEnd || job.ExtraTokens > 0 && end < len(job.Tokens) {
 			return &Step{Kind: Erase, Slot: slot.id, Job: job}
 		}
 	}
@@ -23,7 +23,7 @@ func (s *Scheduler) sliceStep(job *Job) *Step {
 		step.Kind = Generate
 		step.Others = max(s.others(slot), slot.neighbours)
 	}
-	if job.ExtraTokens == 0 {
+	if job.onlyTextLeft() {
 		step.Expected = s.Speeds.prefillTime(min(job.cached, end-1), end)
 	}
 	return step
@@ -40,7 +40,7 @@ func (s *Scheduler) systemSaveStep(job *Job) *Step {
 	cost, _ := s.Store.Cost(slot.held)
 	return &Step{
 		Kind: Save, Slot: slot.id, Job: job, Tenant: job.Tenant,
-		Tokens: slot.tokens, Prompt: len(slot.tokens), Shared: true, Expected: cost,
+		Tokens: slot.tokens, Prompt: len(slot.tokens), Shared: job.cached <= job.System, Expected: cost,
 	}
 }
 
@@ -57,6 +57,10 @@ func (s *Scheduler) sliceEnd(job *Job) int {
 	if cut := end - infer.TurnMargin; s.Rewind == ToCheckpoint && cut >= minSaved && cut > job.cached {
 		end = cut
 	}
+	// When the same prompt comes again, its last token is computed alone.
+	if s.Rewind == Anywhere && job.Seeded && end-1 > job.cached {
+		end--
+	}
 	if cut := s.systemEnd(job); cut < end && s.worthCuttingAt(job, cut) {
 		end = cut
 	}
@@ -66,7 +70,8 @@ func (s *Scheduler) sliceEnd(job *Job) int {
 	}
 	// Each running answer adds a token to the batch.
 	size = max(size-s.countDecoding(), minSlice)
-	// A remainder too small to be a slice is taken now, since the last slice is the slowest.
+	// A remainder too small to be a slice is taken now, since the last slice is the
+	// slowest. Equal slices would shorten the longest one as much, but read slower.
 	if remainder := (end - job.cached) % size; remainder < minSlice {
 		size += remainder
 	}
@@ -94,6 +99,9 @@ func (s *Scheduler) countDecoding() (n int) {
 
 // systemEnd is where the system prompt is cut off. On a CPU it leaves a full batch after it.
 func (s *Scheduler) systemEnd(job *Job) int {
+	if s.Rewind == ToCheckpoint && job.Answered > 0 {
+		return job.question() - infer.TurnMargin // what the next turn shares with a paused answer
+	}
 	if s.Pad {
 		return min(job.System, len(job.Tokens)-minSlice)
 	}
@@ -107,7 +115,7 @@ func (s *Scheduler) fitsOneSlice(job *Job) bool {
 // shouldPad reports whether to step back, so that a short turn at the end of a
 // long conversation is prefilled as one full batch.
 func (s *Scheduler) shouldPad(job *Job) bool {
-	if !s.Pad || s.Rewind != Anywhere || job.padded {
+	if !s.Pad || s.Rewind != Anywhere || job.padded || job.Seeded {
 		return false
 	}
 	short := len(job.Tokens)-job.cached < minSlice

@@ -28,12 +28,13 @@ type slot struct {
 	tenant         string
 	tokens         []int32 // the prompt as far as it was prefilled, then the answer
 	prompt         int     // the prompt's length, once it is whole
+	question       int     // how much of tokens the client sent: a paused answer's prompt has more
 	held           int     // tokens in the pool: the prompt's, its images' and the answer's
 	neighbours     int     // the most that other slots held while it was filled
 	restoredLength int     // tokens that came from a file
 	checkpoints    []int   // where there should be one
 	unsafeEnds     []int   // where there may be one; see safeLength
-	hasExtraTokens bool    // it holds tokens that only the engine knows, as of images
+	hasExtraTokens bool    // it holds tokens that only the engine knows
 	saveTried      bool    // since it last changed
 	invalid        bool    // its state is unknown, so it must be erased
 }
@@ -72,10 +73,13 @@ func (s *slot) stablePrefix() []int32 {
 // its conversation's next turn, or its last one again. A short prompt that only
 // resembles it would throw its answer away.
 func (s *slot) continuedBy(job *Job, kept int) bool {
-	if kept < len(s.stablePrefix()) {
+	if s.prompt == 0 {
+		return kept >= len(s.tokens)
+	}
+	if kept < s.question-infer.TurnMargin {
 		return false
 	}
-	return kept >= s.prompt || len(job.Tokens) > s.prompt+infer.TurnMargin || s.held-kept < minSaved
+	return kept >= s.question || len(job.Tokens) > s.question+infer.TurnMargin || s.held-kept < minSaved
 }
 
 // safeLength returns how much of tokens a slot with checkpoints can be sent.
@@ -111,6 +115,7 @@ func (s *slot) hold(job *Job, tokens []int32) {
 	if len(tokens) == len(job.Tokens) {
 		s.prompt = len(tokens)
 	}
+	s.question = min(len(tokens), job.question())
 	s.held = len(tokens) + job.ExtraTokens
 	s.hasExtraTokens = job.ExtraTokens > 0
 	s.saveTried = false
@@ -134,6 +139,9 @@ func (s *slot) restored(tenant string, saved Saved) {
 	s.tokens = saved.Tokens
 	s.held = saved.Length
 	s.restoredLength = saved.Length
+	if saved.Checkpoint > 0 {
+		s.checkpoints = []int{saved.Checkpoint}
+	}
 	s.saveTried = true
 }
 

@@ -1,6 +1,9 @@
 package sched
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Short work goes first, within bounds that let everything finish.
 const (
@@ -58,7 +61,6 @@ func (s *Scheduler) nextTurn(now time.Time) (*Step, time.Time) {
 // choose picks the job with the least left to prefill, unless one is overdue.
 func (s *Scheduler) choose() *Job {
 	var shortest, overdue *Job
-	inPrefill := 0
 	for _, job := range s.running {
 		if job.phase == batching {
 			return job
@@ -66,7 +68,6 @@ func (s *Scheduler) choose() *Job {
 		if job.phase != prefilling {
 			continue
 		}
-		inPrefill++
 		shortest = shorter(shortest, job)
 		if job.skipped >= maxSkips && (overdue == nil || job.skipped > overdue.skipped) {
 			overdue = job
@@ -75,25 +76,64 @@ func (s *Scheduler) choose() *Job {
 	if overdue != nil {
 		return overdue
 	}
-	next := s.chooseWaiting(inPrefill < min(maxPrefilling, max(s.Slots-1, 1)))
-	if next != nil && next.skipped >= maxOvertakes {
+	next := s.chooseWaiting(s.takesLongPrompt())
+	if next != nil && next.overdue() {
 		return next
 	}
 	return shorter(shortest, next)
 }
 
-// chooseWaiting picks the job to admit next. Once the oldest is overdue, no other is.
-func (s *Scheduler) chooseWaiting(mayBeLong bool) (next *Job) {
-	for i, job := range s.waiting {
-		overdue := i == 0 && job.skipped >= maxOvertakes
-		if s.admissible(job) && (overdue || mayBeLong || s.fitsOneSlice(job)) {
-			next = shorter(next, job)
-		}
-		if overdue {
-			break
+// takesLongPrompt reports whether another prompt of several slices may be admitted.
+func (s *Scheduler) takesLongPrompt() bool {
+	inPrefill := 0
+	for _, job := range s.running {
+		if job.phase == prefilling {
+			inPrefill++
 		}
 	}
-	return next
+	return inPrefill < min(maxPrefilling, max(s.Slots-1, 1))
+}
+
+// overdue reports whether a waiting job may be overtaken no more.
+func (j *Job) overdue() bool { return j.skipped >= maxOvertakes }
+
+// chooseWaiting picks the job to admit next.
+func (s *Scheduler) chooseWaiting(mayBeLong bool) *Job {
+	return s.chooseAmongWaiting(mayBeLong, func(job *Job) bool {
+		lacks := s.lacks(job, s.running)
+		if lacks != NoShortage {
+			job.Lacked = lacks
+		}
+		return lacks == NoShortage
+	})
+}
+
+// chooseAmongWaiting picks the new job with the least to prefill. Paused answers
+// come in the order of the queue, after short new jobs. Once the oldest job is
+// overdue, no other is picked.
+func (s *Scheduler) chooseAmongWaiting(mayBeLong bool, eligible func(*Job) bool) *Job {
+	var fresh, paused *Job
+	pausedIsOlder := false
+	for i, job := range s.waiting {
+		if i == 0 && job.overdue() {
+			if eligible(job) {
+				return job
+			}
+			return nil
+		}
+		switch {
+		case !eligible(job) || !mayBeLong && !s.fitsOneSlice(job):
+		case !job.Resumed:
+			fresh = shorter(fresh, job)
+		case paused == nil:
+			paused = job
+			pausedIsOlder = fresh == nil
+		}
+	}
+	if fresh == nil || pausedIsOlder && !s.fitsOneSlice(fresh) {
+		return paused
+	}
+	return fresh
 }
 
 // shorter prefers a, and takes nil for no job.
@@ -104,15 +144,23 @@ func shorter(a, b *Job) *Job {
 	return a
 }
 
-func (s *Scheduler) admissible(job *Job) bool {
-	if len(s.running) == 0 {
-		return true
-	}
+// lacks returns what keeps a job from running beside others.
+func (s *Scheduler) lacks(job *Job, others []*Job) Shortage {
 	wantsIdleEngine := job.Sharing == Exclusive || job.Sharing == WhenIdle && job.skipped < whenIdleOvertakes
-	if wantsIdleEngine || s.running[0].exclusive {
-		return false
+	hasSlot := len(others) < s.Slots
+	switch {
+	case len(others) == 0:
+		return NoShortage
+	case wantsIdleEngine || others[0].exclusive:
+		return NotAlone
+	case hasSlot && committed(others)+job.commitment() <= s.Pool:
+		return NoShortage
+	case !slices.ContainsFunc(others, func(other *Job) bool { return other.Preemptible }):
+		return Unpausable
+	case hasSlot:
+		return NoRoom
 	}
-	return len(s.running) < s.Slots && s.committed()+job.commitment() <= s.Pool
+	return NoSlot
 }
 
 // endTurn ages the jobs that did not get this turn.
