@@ -77,6 +77,8 @@ var badRequests = []struct{ path, body, names string }{
 	{"/v1/chat/completions", `{` + hello + `,"tool_choice":"required"}`, "tool_choice"},
 	{"/v1/chat/completions", `{` + hello + `,"tools":[{"function":{"name":"f"}}],"tool_choice":{"function":{"name":"g"}}}`, `names "g"`},
 	{"/v1/chat/completions", `{` + hello + `,"response_format":{"type":"json_schema"}}`, "response_format.json_schema.schema"},
+	{"/v1/chat/completions", `{` + hello + `,"thinking_budget_tokens":-2}`, "thinking_budget_tokens must be"},
+	{"/v1/chat/completions", `{` + hello + `,"thinking":{"budget_tokens":"many"}}`, "thinking.budget_tokens: expected a whole number"},
 	{"/v1/completions", `{"model":"m","prompt":["a","b"]}`, "prompt holds 2"},
 	{"/v1/embeddings", `{"model":"m","input":[]}`, "input must not be empty"},
 	{"/v1/embeddings", `{"model":"m","input":[[9906,1917]]}`, "check_embedding_ctx_length=False"},

@@ -40,7 +40,7 @@ func TestAModelsLife(t *testing.T) {
 	expect("POST /api/create", `{"model":"Mine","files":{"m.gguf":"sha256:`+sum+`"},"system":"Be brief","license":["A","B"],
 		"parameters":{"stop":["END"],"num_ctx":512},"messages":[{"role":"user","content":"Hi"}]}`, 200, `{"status":"success"}`+"\n")
 	expect("POST /api/show", `{"name":"mine"}`, 200, `"license":"A\nB"`, `"system":"Be brief"`, ` \"END\"`, ".Suffix",
-		`"messages":[{"role":"user","content":"Hi"}]`, `"general.architecture":"llama"`, `"llama.context_length":32768`, `"tools"`)
+		`"messages":[{"role":"user","content":"Hi"}]`, `"general.architecture":"llama"`, `"llama.context_length":4096`, `"tools"`)
 	expect("POST /api/copy", `{"source":"mine","destination":"me/twin:v2"}`, 200)
 	expect("GET /api/tags", "", 200, `"name":"Mine:latest","model":"Mine:latest"`, `"name":"me/twin:v2"`, `"format":"gguf","family":"llama"`)
 	expect("GET /v1/models/me/twin:v2", "", 200, `"id":"me/twin:v2"`, `"owned_by":"me"`)

@@ -117,7 +117,7 @@ func richAnswer() *script {
 			{Text: "<moment>", Logprobs: []infer.Logprob{{Token: "<moment>", Logprob: -0.5}}},
 			piece(0, "call_1", "weather", `{"z":`), piece(0, "", "", `1,"a":2}`), piece(1, "", "clock", ""),
 		},
-		result: infer.Result{Finish: infer.FinishToolCalls, Usage: infer.Usage{PromptTokens: 30, CachedTokens: 20, AnswerTokens: 7}},
+		result: infer.Result{Finish: infer.FinishToolCalls, Usage: infer.Usage{PromptTokens: 30, CachedTokens: 20, AnswerTokens: 7, ReasoningTokens: 2}},
 	}
 }
 

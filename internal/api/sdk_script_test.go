@@ -91,6 +91,7 @@ func TestChatCompletionsCarryARichAnswer(t *testing.T) {
 		equal(t, "first call", []string{first.ID, first.Function.Name, first.Function.Arguments}, []string{"call_1", "weather", `{"z":1,"a":2}`})
 		equal(t, "second call", second.Function.Name == "clock" && second.ID != "", true)
 		equal(t, "usage", []int64{got.Usage.PromptTokens, got.Usage.PromptTokensDetails.CachedTokens, got.Usage.TotalTokens}, []int64{30, 20, 37})
+		equal(t, "reasoning tokens", got.Usage.CompletionTokensDetails.ReasoningTokens, 2)
 	}
 }
 
@@ -112,6 +113,7 @@ func TestResponsesCarryARichAnswer(t *testing.T) {
 		[]string{got.Output[0].AsReasoning().Summary[0].Text, got.OutputText(), got.Output[2].AsFunctionCall().Arguments, got.Output[3].AsFunctionCall().Arguments},
 		[]string{"Let me see.", "One <moment>", `{"z":1,"a":2}`, "{}"})
 	equal(t, "cached tokens", got.Usage.InputTokensDetails.CachedTokens, 20)
+	equal(t, "reasoning tokens", got.Usage.OutputTokensDetails.ReasoningTokens, 2)
 }
 
 func TestResponsesToolsKeepTheirNamespaceAndKind(t *testing.T) {
@@ -136,6 +138,7 @@ func TestMessagesCarryARichAnswer(t *testing.T) {
 		equal(t, "answer", []string{c[0].Thinking, c[1].Text, c[2].ID, string(c[2].Input), c[3].Name, string(c[3].Input), string(got.StopReason)},
 			[]string{"Let me see.", "One <moment>", "call_1", `{"z":1,"a":2}`, "clock", "{}", "tool_use"})
 		equal(t, "usage", []int64{got.Usage.InputTokens, got.Usage.CacheReadInputTokens, got.Usage.OutputTokens}, []int64{10, 20, 7})
+		equal(t, "thinking tokens", got.Usage.OutputTokensDetails.ThinkingTokens, 2)
 	}
 }
 

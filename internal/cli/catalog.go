@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/evenpace/evenpace/internal/cli/client"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
@@ -33,4 +36,36 @@ func completeModels(cmd *cobra.Command, _ []string, typed string) (names []cobra
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// contextLengths returns a function that gives the most tokens that a request to
+// a model may use. Only a running server knows how many fit in memory. Without
+// one, the model and the settings decide.
+func contextLengths(cmd *cobra.Command) (func(catalog.Model) int, error) {
+	settings, err := loadSettings(cmd)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
+	defer cancel()
+	var served []client.Model
+	server := client.New(settings.URL(), settings.APIKeys)
+	if server.Local() && server.IsEvenpace(ctx) {
+		served, _ = server.Models(ctx) // a list is no less useful without
+	}
+	return func(m catalog.Model) int {
+		for _, known := range served {
+			if known.Name == m.Name && known.Digest == m.Digest && known.Details.ContextLength > 0 {
+				return known.Details.ContextLength
+			}
+		}
+		length := m.Header.TrainedContext
+		if settings.MaxContextLength > 0 {
+			length = min(length, settings.MaxContextLength)
+		}
+		if numCtx := m.Options.ContextLimit; numCtx != nil && *numCtx > 1 {
+			length = min(length, *numCtx)
+		}
+		return length
+	}, nil
 }

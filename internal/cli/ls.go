@@ -23,21 +23,27 @@ type modelSummary struct {
 	ParameterCount    int64                `json:"parameter_count,omitempty"`
 	Quantization      string               `json:"quantization,omitempty"`
 	ContextLength     int                  `json:"context_length,omitempty"`
+	TrainedContext    int                  `json:"trained_context_length,omitempty"`
 	Capabilities      []catalog.Capability `json:"capabilities"`
 	NeedsOllamaEngine string               `json:"needs_ollama_engine,omitempty"`
 }
 
-func summarizeModel(m catalog.Model) modelSummary {
-	store := "evenpace"
-	if m.InOllama {
-		store = "ollama"
-	} else if m.External {
-		store = "external"
+func storeOf(m catalog.Model) string {
+	switch {
+	case m.InOllama:
+		return "ollama"
+	case m.External:
+		return "external"
 	}
+	return "evenpace"
+}
+
+func summarizeModel(m catalog.Model, contextLength int) modelSummary {
 	return modelSummary{
-		Name: m.Name, Digest: m.Digest, Size: m.Size, ModifiedAt: m.Modified, Store: store,
+		Name: m.Name, Digest: m.Digest, Size: m.Size, ModifiedAt: m.Modified, Store: storeOf(m),
 		Architecture: m.Header.Architecture, ParameterCount: m.Header.Parameters, Quantization: m.Header.Quantization,
-		ContextLength: m.Header.TrainedContext, Capabilities: m.Capabilities, NeedsOllamaEngine: m.NeedsOllamaEngine,
+		ContextLength: contextLength, TrainedContext: m.Header.TrainedContext,
+		Capabilities: m.Capabilities, NeedsOllamaEngine: m.NeedsOllamaEngine,
 	}
 }
 
@@ -59,11 +65,11 @@ func newLsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			summaries := []modelSummary{}
+			var listed []catalog.Model
 			var rows []table.Row
 			for _, m := range all {
 				if len(args) == 0 || strings.Contains(strings.ToLower(m.Name), strings.ToLower(args[0])) {
-					summaries = append(summaries, summarizeModel(m))
+					listed = append(listed, m)
 					rows = append(rows, modelRow(m))
 				}
 			}
@@ -71,7 +77,7 @@ func newLsCommand() *cobra.Command {
 				fmt.Fprintln(cmd.ErrOrStderr(), "warning:", reason)
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), map[string]any{"models": summaries})
+				return printSummaries(cmd, listed)
 			}
 			printTable(cmd.OutOrStdout(), table.Row{"NAME", "ID", "SIZE", "PARAMS", "QUANT", "STORE", "MODIFIED"}, rows)
 			if len(all) == 0 {
@@ -84,10 +90,21 @@ func newLsCommand() *cobra.Command {
 	return cmd
 }
 
-func modelRow(m catalog.Model) table.Row {
-	s := summarizeModel(m)
-	if m.External {
-		return table.Row{s.Name, s.Digest[:12], "-", "-", "-", s.Store, "-"}
+func printSummaries(cmd *cobra.Command, models []catalog.Model) error {
+	lengthOf, err := contextLengths(cmd)
+	if err != nil {
+		return err
 	}
-	return table.Row{s.Name, s.Digest[:12], humanize.Bytes(uint64(s.Size)), m.Header.ParameterSize(), s.Quantization, s.Store, humanize.Time(m.Modified)}
+	summaries := []modelSummary{}
+	for _, m := range models {
+		summaries = append(summaries, summarizeModel(m, lengthOf(m)))
+	}
+	return printJSON(cmd.OutOrStdout(), map[string]any{"models": summaries})
+}
+
+func modelRow(m catalog.Model) table.Row {
+	if m.External {
+		return table.Row{m.Name, m.Digest[:12], "-", "-", "-", storeOf(m), "-"}
+	}
+	return table.Row{m.Name, m.Digest[:12], humanize.Bytes(uint64(m.Size)), m.Header.ParameterSize(), m.Header.Quantization, storeOf(m), humanize.Time(m.Modified)}
 }

@@ -55,7 +55,7 @@ func unloadRemoved(cmd *cobra.Command, name string) {
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), unloadTimeout)
 	defer cancel()
-	if _, err := server.Status(ctx); err != nil {
+	if !server.IsEvenpace(ctx) {
 		return
 	}
 	if _, err := server.Capabilities(ctx, name); client.IsNotFound(err) {

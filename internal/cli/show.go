@@ -48,15 +48,19 @@ func newShowCommand() *cobra.Command {
 					return err
 				}
 			}
+			lengthOf, err := contextLengths(cmd)
+			if err != nil {
+				return err
+			}
 			if !asJSON {
-				printModel(cmd.OutOrStdout(), m)
+				printModel(cmd.OutOrStdout(), m, lengthOf(m))
 				return nil
 			}
 			metadata, err := models.Metadata(m, false)
 			if err != nil {
 				return err
 			}
-			return printJSON(cmd.OutOrStdout(), detailModel(m, metadata))
+			return printJSON(cmd.OutOrStdout(), detailModel(m, lengthOf(m), metadata))
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print everything as JSON, with the GGUF metadata")
@@ -112,12 +116,12 @@ type modelDetail struct {
 	ModelInfo       map[string]any             `json:"model_info,omitempty"`
 }
 
-func detailModel(m catalog.Model, metadata catalog.Metadata) modelDetail {
+func detailModel(m catalog.Model, contextLength int, metadata catalog.Metadata) modelDetail {
 	if m.External {
-		return modelDetail{modelSummary: summarizeModel(m)}
+		return modelDetail{modelSummary: summarizeModel(m, contextLength)}
 	}
 	d := modelDetail{
-		modelSummary: summarizeModel(m), Parent: m.Parent, Weights: m.Weights, Projector: m.Projector, Adapters: m.Adapters,
+		modelSummary: summarizeModel(m, contextLength), Parent: m.Parent, Weights: m.Weights, Projector: m.Projector, Adapters: m.Adapters,
 		Attention: attentionNames[m.Header.Attention], KVBytesPerToken: m.Header.KVBytesPerToken, StateBytes: m.Header.StateBytes,
 		System: m.System, Parameters: m.Parameters, FileParameters: m.FileParameters, License: m.License, ModelInfo: metadata.Values,
 	}
@@ -128,7 +132,7 @@ func detailModel(m catalog.Model, metadata catalog.Metadata) modelDetail {
 	return d
 }
 
-func printModel(w io.Writer, m catalog.Model) {
+func printModel(w io.Writer, m catalog.Model, contextLength int) {
 	line := func(label, value string) {
 		if value != "" {
 			fmt.Fprintf(w, "%-14s %s\n", label, value)
@@ -144,7 +148,11 @@ func printModel(w io.Writer, m catalog.Model) {
 	line("built on", m.Parent)
 	line("architecture", fmt.Sprintf("%s, %d layers, %s attention", h.Architecture, h.Layers, attentionNames[h.Attention]))
 	line("size", fmt.Sprintf("%s parameters, %s, %s", h.ParameterSize(), h.Quantization, humanize.Bytes(uint64(m.Size))))
-	line("context", fmt.Sprintf("%d tokens", h.TrainedContext))
+	length := fmt.Sprintf("%d tokens", contextLength)
+	if contextLength != h.TrainedContext {
+		length += fmt.Sprintf(" here; it was trained for %d", h.TrainedContext)
+	}
+	line("context", length)
 	line("capabilities", strings.Trim(fmt.Sprint(m.Capabilities), "[]"))
 	if m.Can(catalog.Completion) {
 		memory := humanize.Bytes(uint64(h.KVBytesPerToken)*1000) + " for 1000 tokens, in F16"

@@ -20,6 +20,7 @@ var additions = []string{
 	"prompt_tokens_details", ".error.code", ".error.param",
 	"cache_write_tokens", ".reasoning object", "reasoning_summary_part", "function_call_arguments.done:.name",
 	"cache_read_input_tokens", "cache_creation_input_tokens", ".content_block.signature",
+	"completion_tokens_details", "output_tokens_details", "context_length", "max_model_len",
 	".temperature null", ".top_p null",
 }
 

@@ -64,6 +64,7 @@ func usage(used infer.Usage) object {
 	return object{
 		"input_tokens": used.PromptTokens - used.CachedTokens, "output_tokens": used.AnswerTokens,
 		"cache_read_input_tokens": used.CachedTokens, "cache_creation_input_tokens": 0,
+		"output_tokens_details": object{"thinking_tokens": used.ReasoningTokens},
 	}
 }
 

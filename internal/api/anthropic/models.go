@@ -1,12 +1,20 @@
 package anthropic
 
 import (
+	"context"
+
 	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
-func describe(m catalog.Model) object {
-	return object{"type": "model", "id": m.Name, "display_name": m.Name, "created_at": m.Modified.UTC()}
+func (s *Routes) describe(ctx context.Context, m catalog.Model) object {
+	model := object{"type": "model", "id": m.Name, "display_name": m.Name, "created_at": m.Modified.UTC()}
+	if length := s.Service.ContextLength(ctx, m.Name); length > 0 {
+		// The prompt and the answer share it, and neither has a lower limit of its own.
+		model["max_input_tokens"] = length
+		model["max_tokens"] = length
+	}
+	return model
 }
 
 func (s *Routes) models(x *httpio.Exchange) error {
@@ -16,7 +24,7 @@ func (s *Routes) models(x *httpio.Exchange) error {
 	}
 	data := make([]object, len(models))
 	for i, m := range models {
-		data[i] = describe(m)
+		data[i] = s.describe(x.Context(), m)
 	}
 	page := object{"data": data, "has_more": false, "first_id": nil, "last_id": nil}
 	if len(models) > 0 {
@@ -31,5 +39,5 @@ func (s *Routes) model(x *httpio.Exchange) error {
 	if err != nil {
 		return err
 	}
-	return x.JSON(describe(m))
+	return x.JSON(s.describe(x.Context(), m))
 }

@@ -40,7 +40,8 @@ type request struct {
 		Single bool   `json:"disable_parallel_tool_use"`
 	} `json:"tool_choice"`
 	Thinking struct {
-		Type string `json:"type"`
+		Type   string `json:"type"`
+		Budget *int   `json:"budget_tokens"`
 	} `json:"thinking"`
 	Output struct {
 		Effort string  `json:"effort"`
@@ -75,7 +76,7 @@ func readRequest(x *httpio.Exchange) (*request, *infer.Request, error) {
 	return &body, req, cmp.Or(
 		httpio.Range("max_tokens", body.MaxTokens, 1, math.MaxInt32), httpio.Range("temperature", body.Temperature, 0, 2),
 		httpio.Range("top_p", body.TopP, 0, 1), httpio.Range("top_k", body.TopK, 0, math.MaxInt32),
-		body.addSystem(req), body.addTools(req), body.addMessages(req), body.addOutput(req),
+		body.addSystem(req), body.addTools(req), body.addMessages(req), body.addThinking(req), body.addFormat(req),
 		unsupportedFields.Check(x), body.Extend(x, req),
 	)
 }
@@ -186,12 +187,17 @@ func (body *request) addToolChoice(req *infer.Request) error {
 
 var efforts = map[string]string{"low": "low", "medium": "medium", "high": "high", "xhigh": "max", "max": "max"}
 
-// addOutput sets thinking, which is off unless asked for, and the format.
-func (body *request) addOutput(req *infer.Request) error {
+// addThinking leaves thinking off unless it is asked for.
+func (body *request) addThinking(req *infer.Request) error {
 	req.Think.Enabled = new(body.Thinking.Type != "" && body.Thinking.Type != "disabled")
-	if *req.Think.Enabled {
-		req.Think.Effort = efforts[body.Output.Effort]
+	if !*req.Think.Enabled {
+		return nil
 	}
+	req.Think.Effort = efforts[body.Output.Effort]
+	return httpio.SetThinkingBudget(req, "thinking.budget_tokens", body.Thinking.Budget)
+}
+
+func (body *request) addFormat(req *infer.Request) error {
 	const field = "output_config.format.schema"
 	f := cmp.Or(body.Output.Format, body.OlderFormat)
 	if f == nil {

@@ -4,15 +4,19 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
 // Extensions are the fields that llama.cpp and vLLM add to the APIs that they
-// serve, to constrain an answer or to steer its template.
+// serve, to constrain an answer, limit its reasoning or set its template's arguments.
 type Extensions struct {
 	TemplateArguments map[string]json.RawMessage `json:"chat_template_kwargs"`
+	ThinkingBudget    *int                       `json:"thinking_budget_tokens"`
+	ReasoningBudget   *int                       `json:"reasoning_budget_tokens"`
+	VLLMBudget        *int                       `json:"thinking_token_budget"`
 	Grammar           string                     `json:"grammar"`
 	Schema            json.RawMessage            `json:"json_schema"`
 	GuidedGrammar     string                     `json:"guided_grammar"`
@@ -52,7 +56,22 @@ var (
 // Extend applies the fields to a request that has its dialect's own format,
 // thinking and prompt. What cannot be enforced is refused.
 func (e *Extensions) Extend(x *Exchange, req *infer.Request) error {
-	return cmp.Or(unsupportedExtensions.Check(x), e.constrain(req), e.setTemplateArguments(req))
+	return cmp.Or(unsupportedExtensions.Check(x), e.constrain(req), e.setTemplateArguments(req),
+		SetThinkingBudget(req, "thinking_budget_tokens", e.ThinkingBudget),
+		SetThinkingBudget(req, "reasoning_budget_tokens", e.ReasoningBudget),
+		SetThinkingBudget(req, "thinking_token_budget", e.VLLMBudget))
+}
+
+// SetThinkingBudget limits reasoning to the tokens that came in field, if any did.
+func SetThinkingBudget(req *infer.Request, field string, tokens *int) error {
+	switch {
+	case tokens == nil:
+		return nil
+	case *tokens < -1 || *tokens > math.MaxInt32:
+		return infer.Invalidf(field, "%s must be a number of tokens, or -1 for no limit", field)
+	}
+	req.Options.ThinkingBudget = tokens
+	return nil
 }
 
 func (e *Extensions) setTemplateArguments(req *infer.Request) error {

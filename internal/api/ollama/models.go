@@ -2,7 +2,9 @@ package ollama
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -35,14 +37,17 @@ type details struct {
 	Families      []string `json:"families"`
 	ParameterSize string   `json:"parameter_size"`
 	Quantization  string   `json:"quantization_level"`
+	// ContextLength is what a request may really use, which may be less than the model was trained for.
+	ContextLength int `json:"context_length,omitempty"`
 }
 
-func detailsOf(m catalog.Model) details {
+func (s *Routes) details(ctx context.Context, m catalog.Model) details {
+	length := s.Service.ContextLength(ctx, m.Name)
 	if m.External {
-		return details{Families: []string{}}
+		return details{Families: []string{}, ContextLength: length}
 	}
 	h := m.Header
-	return details{m.Parent, "gguf", h.Architecture, []string{h.Architecture}, h.ParameterSize(), h.Quantization}
+	return details{m.Parent, "gguf", h.Architecture, []string{h.Architecture}, h.ParameterSize(), h.Quantization, length}
 }
 
 // summary is what both lists say of a model.
@@ -54,9 +59,9 @@ type summary struct {
 	Details details `json:"details"`
 }
 
-func summarize(name string, m catalog.Model) summary {
+func (s *Routes) summarize(ctx context.Context, name string, m catalog.Model) summary {
 	// Ollama's command line cuts 12 characters from a digest, unchecked.
-	return summary{name, name, m.Size, cmp.Or(m.Digest, strings.Repeat("0", 64)), detailsOf(m)}
+	return summary{name, name, m.Size, cmp.Or(m.Digest, strings.Repeat("0", 64)), s.details(ctx, m)}
 }
 
 func (s *Routes) tags(x *httpio.Exchange) error {
@@ -71,7 +76,7 @@ func (s *Routes) tags(x *httpio.Exchange) error {
 	}
 	entries := make([]entry, len(models))
 	for i, m := range models {
-		entries[i] = entry{summarize(m.Name, m), m.Modified, m.Capabilities}
+		entries[i] = entry{s.summarize(x.Context(), m.Name, m), m.Modified, m.Capabilities}
 	}
 	return x.JSON(map[string]any{"models": entries})
 }
@@ -79,16 +84,16 @@ func (s *Routes) tags(x *httpio.Exchange) error {
 func (s *Routes) running(x *httpio.Exchange) error {
 	type entry struct {
 		summary
-		ExpiresAt time.Time `json:"expires_at"`
-		VRAM      int64     `json:"size_vram"`
-		Window    int       `json:"context_length"`
+		ExpiresAt     time.Time `json:"expires_at"`
+		VRAM          int64     `json:"size_vram"`
+		ContextLength int       `json:"context_length"`
 	}
 	entries := []entry{}
 	for _, status := range s.Service.Status() {
 		if !status.State.Resident() {
 			continue
 		}
-		e := entry{ExpiresAt: status.ExpiresAt, VRAM: status.VRAMBytes, Window: status.Window}
+		e := entry{ExpiresAt: status.ExpiresAt, VRAM: status.VRAMBytes}
 		if e.ExpiresAt.IsZero() {
 			e.ExpiresAt = time.Now().AddDate(100, 0, 0) // which clients show as "Forever"
 		}
@@ -99,8 +104,9 @@ func (s *Routes) running(x *httpio.Exchange) error {
 		}
 		for _, name := range status.Names() {
 			m, _ := s.Catalog.Get(name) // one that was deleted still holds memory
-			e.summary = summarize(name, m)
+			e.summary = s.summarize(x.Context(), name, m)
 			e.Size = size
+			e.ContextLength = cmp.Or(e.Details.ContextLength, status.Window) // the window grows to it on demand
 			entries = append(entries, e)
 		}
 	}
@@ -136,14 +142,17 @@ func (s *Routes) show(x *httpio.Exchange) error {
 	}
 	shown := showResponse{
 		License: strings.Join(m.License, "\n"), Modelfile: m.Modelfile(), Parameters: m.ParameterText(), Template: shownTemplate(m),
-		System: m.System, Details: detailsOf(m), Capabilities: m.Capabilities, Modified: m.Modified,
+		System: m.System, Details: s.details(x.Context(), m), Capabilities: m.Capabilities, Modified: m.Modified,
 	}
 	if shown.Metadata, err = s.Catalog.Metadata(m, body.Verbose); err != nil {
 		return err
 	}
-	for _, reply := range m.Messages {
-		calls := slices.DeleteFunc(toolCalls(reply.ToolCalls), func(c toolCall) bool { return !json.Valid(c.Function.Arguments) })
-		shown.Messages = append(shown.Messages, message{Role: string(reply.Role), Content: reply.Content, ToolCalls: calls})
+	if length := shown.Details.ContextLength; length > 0 { // most clients read it from this key
+		shown.Values[fmt.Sprint(shown.Values["general.architecture"], ".context_length")] = length
+	}
+	for _, turn := range m.Messages {
+		calls := slices.DeleteFunc(toolCalls(turn.ToolCalls), func(c toolCall) bool { return !json.Valid(c.Function.Arguments) })
+		shown.Messages = append(shown.Messages, message{Role: string(turn.Role), Content: turn.Content, ToolCalls: calls})
 	}
 	return x.JSON(shown)
 }

@@ -31,6 +31,7 @@ type chatRequest struct {
 	Reasoning struct {
 		Effort  string `json:"effort"`
 		Enabled *bool  `json:"enabled"`
+		Budget  *int   `json:"max_tokens"`
 	} `json:"reasoning"`
 	EnableThinking *bool `json:"enable_thinking"`
 	Thinking       any   `json:"thinking"`
@@ -93,6 +94,9 @@ func (body *chatRequest) parse(x *httpio.Exchange) (*infer.Request, error) {
 		return nil, err
 	}
 	req.Think.Enabled = cmp.Or(body.thinks(), req.Think.Enabled)
+	if err := body.addThinkingBudget(req); err != nil {
+		return nil, err
+	}
 	if body.Logprobs {
 		req.Logprobs = true
 		req.TopLogprobs = body.TopLogprobs
@@ -109,6 +113,17 @@ func (body *chatRequest) thinks() *bool {
 		return new(thinking["type"] != "disabled")
 	}
 	return cmp.Or(body.EnableThinking, body.Reasoning.Enabled)
+}
+
+// addThinkingBudget reads OpenRouter's field, and Anthropic's as proxies pass it on.
+func (body *chatRequest) addThinkingBudget(req *infer.Request) error {
+	const field = "thinking.budget_tokens"
+	var budget *int
+	thinking, _ := body.Thinking.(map[string]any)
+	if err := httpio.Decode(field, []byte(httpio.Encode(thinking["budget_tokens"])), &budget); err != nil {
+		return err
+	}
+	return cmp.Or(httpio.SetThinkingBudget(req, field, budget), httpio.SetThinkingBudget(req, "reasoning.max_tokens", body.Reasoning.Budget))
 }
 
 // checkEnd refuses continue_final_message and add_generation_prompt where they

@@ -25,6 +25,9 @@ type usage struct {
 	PromptDetails    struct {
 		CachedTokens int `json:"cached_tokens"`
 	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		ReasoningTokens int `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details"`
 }
 
 func newEnvelope(id, object, model string) envelope {
@@ -39,6 +42,7 @@ func (e envelope) with(choice any) envelope {
 func (e envelope) withUsage(used infer.Usage) envelope {
 	e.Usage = &usage{PromptTokens: used.PromptTokens, CompletionTokens: used.AnswerTokens, TotalTokens: used.PromptTokens + used.AnswerTokens}
 	e.Usage.PromptDetails.CachedTokens = used.CachedTokens
+	e.Usage.CompletionDetails.ReasoningTokens = used.ReasoningTokens
 	return e
 }
 

@@ -1,6 +1,8 @@
 package openai
 
 import (
+	"context"
+
 	"github.com/evenpace/evenpace/internal/api/httpio"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 )
@@ -10,11 +12,15 @@ type model struct {
 	Object  string `json:"object"`
 	Created int64  `json:"created"`
 	OwnedBy string `json:"owned_by"`
+	// OpenAI gives no length, so clients look for OpenRouter's field or vLLM's.
+	ContextLength int `json:"context_length,omitempty"`
+	MaxModelLen   int `json:"max_model_len,omitempty"`
 }
 
-func describe(id string, m catalog.Model) model {
+func (s *Routes) describe(ctx context.Context, id string, m catalog.Model) model {
 	name, _ := catalog.ParseName(m.Name) // a registered name has been parsed before
-	return model{ID: id, Object: "model", Created: max(m.Modified.Unix(), 0), OwnedBy: name.Namespace}
+	length := s.Service.ContextLength(ctx, m.Name)
+	return model{ID: id, Object: "model", Created: max(m.Modified.Unix(), 0), OwnedBy: name.Namespace, ContextLength: length, MaxModelLen: length}
 }
 
 func (s *Routes) models(x *httpio.Exchange) error {
@@ -24,7 +30,7 @@ func (s *Routes) models(x *httpio.Exchange) error {
 	}
 	data := make([]model, len(models))
 	for i, m := range models {
-		data[i] = describe(m.Name, m)
+		data[i] = s.describe(x.Context(), m.Name, m)
 	}
 	return x.JSON(object{"object": "list", "data": data})
 }
@@ -34,5 +40,5 @@ func (s *Routes) model(x *httpio.Exchange) error {
 	if err != nil {
 		return err
 	}
-	return x.JSON(describe(x.PathValue("name"), m))
+	return x.JSON(s.describe(x.Context(), x.PathValue("name"), m))
 }

@@ -192,7 +192,7 @@ func (r *responder) finish(result infer.Result) error {
 	}
 	response["usage"] = object{
 		"input_tokens": result.PromptTokens, "input_tokens_details": object{"cached_tokens": result.CachedTokens, "cache_write_tokens": 0},
-		"output_tokens": result.AnswerTokens, "output_tokens_details": object{"reasoning_tokens": 0},
+		"output_tokens": result.AnswerTokens, "output_tokens_details": object{"reasoning_tokens": result.ReasoningTokens},
 		"total_tokens": result.PromptTokens + result.AnswerTokens,
 	}
 	if !r.body.Stream {

@@ -19,6 +19,21 @@ func (c *Client) Capabilities(ctx context.Context, model string) ([]string, erro
 	return shown.Capabilities, err
 }
 
+// Model is an entry of the server's list.
+type Model struct {
+	Name, Digest string
+	Details      struct {
+		ContextLength int `json:"context_length"`
+	}
+}
+
+// Models lists the server's models.
+func (c *Client) Models(ctx context.Context) ([]Model, error) {
+	var list struct{ Models []Model }
+	err := c.Get(ctx, "/api/tags", &list)
+	return list.Models, err
+}
+
 // Pull has the server download a model.
 func (c *Client) Pull(ctx context.Context, model string, progress func(pull.Event)) error {
 	response, err := c.send(ctx, "/api/pull", object{"model": model})

@@ -32,6 +32,12 @@ func (c *Client) Status(ctx context.Context) (admin.Status, error) {
 	return status, err
 }
 
+// IsEvenpace reports whether an evenpace server answers.
+func (c *Client) IsEvenpace(ctx context.Context) bool {
+	_, err := c.Status(ctx)
+	return err == nil
+}
+
 func (c *Client) otherServer(ctx context.Context) error {
 	const advice = "stop it, or set EVENPACE_HOST to another address"
 	var ollama struct{ Version string }
