@@ -21,13 +21,12 @@ var additions = []string{
 	"cache_write_tokens", ".reasoning object", "reasoning_summary_part", "function_call_arguments.done:.name",
 	"cache_read_input_tokens", "cache_creation_input_tokens", ".content_block.signature",
 	"completion_tokens_details", "output_tokens_details", "context_length", "max_model_len",
-	".temperature null", ".top_p null",
 }
 
 // omissions are the other way round. Ollama repeats the reasoning in the first
 // field, as plain text; evenpace reads it back from the summary. And
 // Ollama reports 1 for a setting that evenpace leaves to the model.
-var omissions = []string{"encrypted_content", ".temperature number", ".top_p number"}
+var omissions = []string{"encrypted_content", ".temperature float64", ".top_p float64"}
 
 const (
 	ask     = `"messages":[{"role":"user","content":"Name a colour."}]`

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 URL: str = os.environ["OLLAMA_HOST"]
 QUESTION: str = "What is the capital of France?"
+# The tokens of "The capital of France is Paris." Whether the model goes on after that differs from CPU to CPU.
+SENTENCE_TOKENS: int = 7
 # The first two mean the same.
 SENTENCES: list[str] = ["A cat sits on the mat.", "A kitten rests on the rug.", "Interest rates rose in March."]
 CITY: dict[str, object] = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}

@@ -3,7 +3,7 @@ from typing import Any
 
 import anthropic
 
-from fixtures import CITY, QUESTION, URL, Capital
+from fixtures import CITY, QUESTION, SENTENCE_TOKENS, URL, Capital
 
 client = anthropic.Anthropic(base_url=URL, api_key="unused", max_retries=0)
 ASK: list[Any] = [{"role": "user", "content": QUESTION}]
@@ -16,7 +16,7 @@ def prompt_tokens(usage: anthropic.types.Usage) -> int:
 
 class AnthropicSDK(unittest.TestCase):
     def test_message_and_count(self) -> None:
-        reply = client.messages.create(model="smol", messages=ASK, **{**GREEDY, "max_tokens": 12})
+        reply = client.messages.create(model="smol", messages=ASK, **{**GREEDY, "max_tokens": SENTENCE_TOKENS})
         anthropic.types.Message.model_validate(reply.to_dict())  # the SDK itself builds its objects unchecked
         self.assertIn("Paris", reply.content[0].text)
         self.assertEqual(reply.stop_reason, "max_tokens")

@@ -4,7 +4,7 @@ from typing import Any
 
 import ollama
 
-from fixtures import QUESTION, SENTENCES, Capital, ranks_by_meaning, weather
+from fixtures import QUESTION, SENTENCE_TOKENS, SENTENCES, Capital, ranks_by_meaning, weather
 
 ASK: list[dict[str, Any]] = [{"role": "user", "content": QUESTION}]
 GREEDY: dict[str, Any] = {"temperature": 0, "num_predict": 12}
@@ -12,9 +12,9 @@ GREEDY: dict[str, Any] = {"temperature": 0, "num_predict": 12}
 
 class OllamaPackage(unittest.TestCase):
     def test_chat(self) -> None:
-        reply = ollama.chat("smol", ASK, options=GREEDY, logprobs=True, top_logprobs=2)
+        reply = ollama.chat("smol", ASK, options={**GREEDY, "num_predict": SENTENCE_TOKENS}, logprobs=True, top_logprobs=2)
         self.assertIn("Paris", reply.message.content)
-        self.assertEqual((reply.done_reason, reply.eval_count), ("length", 12))
+        self.assertEqual((reply.done_reason, reply.eval_count), ("length", SENTENCE_TOKENS))
         self.assertGreater(reply.eval_duration, 0)
         self.assertEqual(len(reply.logprobs[0].top_logprobs), 2)
 
