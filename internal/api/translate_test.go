@@ -109,7 +109,7 @@ func TestGenerateModes(t *testing.T) {
 func TestOpenAISampling(t *testing.T) {
 	got := translate(t, "/v1/completions", `{"model":"m","prompt":[[1,2]],"stop":"x","seed":3,"logit_bias":{"7":-100},"logprobs":0}`)
 	equal(t, "request", got, infer.Request{
-		Call: got.Call, Completion: &infer.Completion{Tokens: []int32{1, 2}}, Logprobs: true,
+		Call: got.Call, Completion: &infer.Completion{Tokens: []int32{1, 2}}, Logprobs: true, Unstreamed: true,
 		Defaults: infer.Options{Temperature: new(1.0), TopP: new(1.0)},
 		Options:  infer.Options{Seed: new(3), Stop: []string{"x"}, LogitBias: map[int32]float64{7: -100}},
 	})

@@ -57,6 +57,10 @@ type Request struct {
 	// allows the middle of a last message or a raw prompt to be cut.
 	DropTurns, Truncate bool
 
+	// Unstreamed is true where the client gets the answer only once it is whole.
+	// One that cannot be continued can then be begun again.
+	Unstreamed bool
+
 	// Rewrites names what was changed in the request to keep its prefix
 	// stable, such as "billing-line", for the record.
 	Rewrites []string

@@ -154,3 +154,17 @@ func TestAContextIsKeptBesideAnImage(t *testing.T) {
 		t.Errorf("%d tokens, after %d and the context %q", second.PromptTokens, first.PromptTokens, earlier)
 	}
 }
+
+func TestADeferredToolCanBeCalledAndLeavesThePrefixAlone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testmodel.Llama)
+	r.Add(t, "m", testmodel.New(t, testmodel.Spec{Answer: testmodel.ToolCall("late", "{}")}))
+	r.ask(withTools(chat(100, words(1, 1000))))
+	req := withTools(chat(100, words(1, 1000), "I found a tool.", "Use it."))
+	req.Tools = append(req.Tools, infer.Tool{Name: "late"})
+	req.DeferredTools = []string{"late"}
+	got := r.ask(req)
+	if mostlyCached(t, "with the tool", got); len(got.calls) != 1 || got.calls[0].Name != "late" {
+		t.Errorf("%+v", got.calls)
+	}
+}

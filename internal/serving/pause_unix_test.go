@@ -14,6 +14,7 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
 	"github.com/evenpace/evenpace/internal/testkit/testmodel"
 )
 
@@ -135,11 +136,10 @@ func TestAnAgentsAnswerGoesOnAfterItsEngineIsKilled(t *testing.T) {
 		t.Parallel()
 		r := newRig(t, testmodel.Llama)
 		req := chat(4000, "hi")
-		req.Format = &infer.Format{Schema: json.RawMessage(`{"type":"array","items":{"type":"string","maxLength":20},"minItems":100,"maxItems":100}`)}
+		req.Format = &infer.Format{Schema: json.RawMessage(hundredStrings)}
 		got := r.try(t.Context(), req, r.signalAt(30, syscall.SIGKILL))
-		var items []string
-		if err := json.Unmarshal([]byte(got.text), &items); got.err != nil || err != nil || len(items) != 100 || got.record.Retries != 1 {
-			t.Errorf("%v, %v: %q", got.err, err, got.text)
+		if got.err != nil || !isHundredStrings(got.text) || got.record.Retries != 1 {
+			t.Errorf("%v: %q", got.err, got.text)
 		}
 	})
 }
@@ -225,23 +225,57 @@ func TestASeededAnswerIsTheSameWhetherOrNotItsWindowGrows(t *testing.T) {
 	})
 }
 
-func TestAModelsThinkingBudgetHoldsUnderAGoTemplateToo(t *testing.T) {
-	t.Parallel()
-	r := thinker(t, testmodel.Llama)
-	const template = `{{ range .Messages }}<|im_start|>{{ .Role }}
+const goTemplate = `{{ range .Messages }}<|im_start|>{{ .Role }}
 {{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>
 {{ end }}<|im_start|>assistant
 <think>`
+
+func TestAModelsThinkingBudgetHoldsUnderAGoTemplateToo(t *testing.T) {
+	t.Parallel()
+	r := thinker(t, testmodel.Llama)
 	spec := catalog.Spec{From: "m", Parameters: map[string]json.RawMessage{"thinking_budget": json.RawMessage("20")}}
 	if _, err := r.Catalog.Create("brief", spec); err != nil {
 		t.Fatal(err)
 	}
-	for _, template := range []string{"", template} {
+	for _, template := range []string{"", goTemplate} {
 		req := on("brief", chat(50, "hi"))
 		req.Think, req.Template = infer.Think{}, template
 		got := r.ask(req)
 		if thought := len(strings.Fields(got.reasoning)); thought < 19 || thought > 20 || got.ReasoningTokens != thought || len(strings.Fields(got.text)) != 30 {
 			t.Errorf("%q, counted as %d, then %q", got.reasoning, got.ReasoningTokens, got.text)
 		}
+	}
+}
+
+const hundredStrings = `{"type":"array","items":{"type":"string","maxLength":20},"minItems":100,"maxItems":100}`
+
+func isHundredStrings(text string) bool {
+	var items []string
+	return json.Unmarshal([]byte(text), &items) == nil && len(items) == 100
+}
+
+func TestAModelThinksBeforeAFormatUnderAGoTemplate(t *testing.T) {
+	t.Parallel()
+	r := thinker(t, testmodel.Llama)
+	req := agent(20, 4000, "hi")
+	req.Tools, req.Template, req.Think.Enabled = nil, goTemplate, new(true)
+	req.Format = &infer.Format{Schema: json.RawMessage(hundredStrings)}
+	if got := r.ask(req); len(strings.Fields(got.reasoning)) != 20 || !isHundredStrings(got.text) {
+		t.Errorf("%q, then %q", got.reasoning, got.text)
+	}
+}
+
+func TestAnUnstreamedAnswerThatCannotBeContinuedBeginsAgain(t *testing.T) {
+	testengine.Essential(t)
+	t.Parallel()
+	r := newRig(t, testmodel.Llama)
+	req := chat(4000)
+	req.Completion, req.Unstreamed = &infer.Completion{Text: "hi"}, true
+	req.Format = &infer.Format{Schema: json.RawMessage(hundredStrings)}
+	done := r.start(t.Context(), req, nil)
+	r.await("the answer", "m", func(s infer.ModelStatus) bool { return s.KVUsed > 0 })
+	r.signal(syscall.SIGKILL)
+	if got := <-done; got.err != nil || !isHundredStrings(got.text) || got.record.Retries != 1 {
+		t.Errorf("%q, %v: %+v", got.text, got.err, got.record)
 	}
 }

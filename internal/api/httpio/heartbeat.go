@@ -27,6 +27,7 @@ const DroppedTurnsHeader = "X-Dropped-Turns"
 // Only events that say something reach emit, which never runs at the same time
 // as x.Heartbeat.
 func (x *Exchange) Generate(service infer.Service, req *infer.Request, emit func(infer.Event) error) (infer.Result, error) {
+	req.Unstreamed = x.Heartbeat == nil
 	return Await(x, func() (infer.Result, error) {
 		return service.Generate(x.Context(), req, func(event infer.Event) error {
 			defer x.lock()()

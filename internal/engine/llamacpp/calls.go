@@ -3,6 +3,7 @@ package llamacpp
 import (
 	"context"
 	"errors"
+	"maps"
 	"regexp"
 	"strings"
 
@@ -127,6 +128,14 @@ func chat(job engine.Job) openaicompat.Body {
 	body := openaicompat.Chat(job)
 	if format := job.Request.Format; format != nil && format.Grammar != "" {
 		body["grammar"] = format.Grammar
+	}
+	// The grammar and the parser take all the tools. This variable replaces them
+	// for the template alone, so that a tool loaded later leaves the prompt's start as it was.
+	if req := job.Request; len(req.ListedTools()) < len(req.Tools) {
+		variables, _ := body["chat_template_kwargs"].(openaicompat.Body)
+		listed := openaicompat.Body{"tools": openaicompat.Tools(req.ListedTools(), req.ToolChoice)}
+		maps.Copy(listed, variables)
+		body["chat_template_kwargs"] = listed
 	}
 	// The engine refuses OpenAI's fields beside tools, but not its own.
 	if job.Request.Logprobs {

@@ -93,9 +93,9 @@ type tool struct {
 	Function function `json:"function"`
 }
 
-// addTools forces a named tool by offering only that one, which every engine
-// understands.
-func addTools(body Body, offered []infer.Tool, choice infer.ToolChoice) {
+// Tools returns tools as a body has them. It forces a named tool by offering
+// only that one, which every engine understands.
+func Tools(offered []infer.Tool, choice infer.ToolChoice) any {
 	var tools []tool
 	for _, t := range offered {
 		if choice.Name != "" && t.Name != choice.Name {
@@ -106,7 +106,11 @@ func addTools(body Body, offered []infer.Tool, choice infer.ToolChoice) {
 		}
 		tools = append(tools, tool{"function", function(t)})
 	}
-	body["tools"] = tools
+	return tools
+}
+
+func addTools(body Body, offered []infer.Tool, choice infer.ToolChoice) {
+	body["tools"] = Tools(offered, choice)
 	body["parallel_tool_calls"] = !choice.Single
 	if choice.Mode != infer.ToolsAuto {
 		body["tool_choice"] = choice.Mode

@@ -13,6 +13,7 @@ type Parser struct {
 	tags   tags
 	tools  []infer.Tool
 	single bool
+	forced bool // the answer is a call
 
 	state state
 	held  string // what may yet turn out to be a tag, or the space before one
@@ -32,12 +33,12 @@ const (
 )
 
 func newParser(tags tags, tools []infer.Tool, choice infer.ToolChoice, thinking bool) *Parser {
-	p := &Parser{tags: tags, tools: tools, single: choice.Single, state: beforeText}
+	p := &Parser{tags: tags, tools: tools, single: choice.Single, forced: choice.Mode == infer.ToolsRequired, state: beforeText}
 	switch {
-	case choice.Mode == infer.ToolsRequired:
-		p.state = inCalls
 	case thinking:
 		p.state = startingThinking
+	case p.forced:
+		p.state = inCalls
 	case tags.think != "":
 		p.state = beforeThinking
 	}
@@ -87,7 +88,9 @@ func (p *Parser) step(event *infer.Event) {
 			p.state = beforeText
 		}
 	case beforeText:
-		if len(p.tools) == 0 {
+		if p.forced {
+			p.state = inCalls
+		} else if len(p.tools) == 0 {
 			p.state = inText
 		} else if is, may := opensBareCall(start); is {
 			p.state = inCalls

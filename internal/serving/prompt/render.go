@@ -19,6 +19,9 @@ type Rendered struct {
 	Images []infer.Image // At is an offset in Text
 	// Format replaces the request's own. It is how a tool call is forced.
 	Format *infer.Format
+	// AfterThought is set where the model thinks before Format binds it. It is
+	// the text to put between the closed thought and the answer.
+	AfterThought string
 	// Markers are the tags that Parser looks for. The engine must not hide
 	// them where they are special tokens.
 	Markers []string
@@ -85,11 +88,12 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 	case len(r.Format.Schema) > 0 && len(callable) > 0:
 		r.Format = callFormat(callable, r.Format.Schema)
 	}
-	// A grammar binds the answer from its first token, which leaves no room to think.
+	// A format binds a call to the engine from its first token. So a thought
+	// before it takes a call of its own, which is made only if the request asks to think.
 	canThink := model.Can(catalog.Thinking)
-	thinks := canThink && r.Format == nil && (req.Think.Enabled == nil || *req.Think.Enabled)
+	thinks := canThink && *cmp.Or(req.Think.Enabled, new(r.Format == nil))
 	values := blankValues(map[string]any{
-		"Think": thinks, "ThinkLevel": req.Think.Effort, "IsThinkSet": canThink, "Tools": newTools(req.Tools),
+		"Think": thinks, "ThinkLevel": req.Think.Effort, "IsThinkSet": canThink, "Tools": newTools(req.ListedTools()),
 	})
 	var tags tags
 	if canThink {
@@ -126,9 +130,19 @@ func Render(model catalog.Model, req *infer.Request) (Rendered, error) {
 		tags.think = ""
 		tags.endThink = ""
 	}
-	if forced {
+	if thinks && r.Format != nil && tags.think != "" {
+		if !thinking {
+			r.Text += tags.think
+			thinking = true
+		}
+		r.AfterThought = "\n\n"
+	}
+	switch {
+	case forced && thinking:
+		r.AfterThought += tags.call
+	case forced:
 		r.Text += tags.call
-	} else if r.Format != nil {
+	case r.Format != nil:
 		tags.call = "" // Under a schema a call is bare JSON, and a tag is part of a string.
 	}
 	r.Markers = slices.DeleteFunc([]string{tags.think, tags.endThink, tags.call}, func(tag string) bool { return tag == "" })

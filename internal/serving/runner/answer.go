@@ -13,9 +13,13 @@ type answer struct {
 	// text and reasoning are what the engine gave and the client has. Under a Go
 	// template, text is all of it, before our own parser has seen it.
 	text, reasoning strings.Builder
-	// call holds the events from the start of a tool call until the answer ends.
-	// A client cannot take half a call back, and a crash would leave it with one.
-	call []infer.Event
+	// held has the events that wait for the answer's end, since an interruption
+	// would take them back: those from the start of a tool call, or with holdsAll
+	// every one.
+	held     []infer.Event
+	holdsAll bool
+	// formatFrom is where in text a laterFormat begins to bind. Zero is not yet.
+	formatFrom int
 	// open is the answer as a message to continue, where that has more than text
 	// and reasoning: a part of a tool call.
 	open *infer.Message
@@ -38,7 +42,15 @@ type answer struct {
 // begun reports whether there is anything to continue.
 func (a *answer) begun() bool { return a.sent || a.text.Len() > 0 || a.open != nil }
 
-func (a *answer) inCall() bool { return len(a.call) > 0 || a.open != nil }
+func (a *answer) inCall() bool { return len(a.held) > 0 && !a.holdsAll || a.open != nil }
+
+func (a *answer) heldText() string {
+	var text strings.Builder
+	for _, event := range a.held {
+		text.WriteString(event.Text)
+	}
+	return text.String()
+}
 
 func (a *answer) parser() *prompt.Parser {
 	if a.prompt == nil {
@@ -60,10 +72,19 @@ func (t *Task) take(event infer.Event) {
 	if event.Reasoning != "" || len(event.ToolCalls) > 0 {
 		a.parsedByEngine = true
 	}
-	if a.prompt.continuesAsChat && (len(a.call) > 0 || len(event.ToolCalls) > 0) {
-		a.call = append(a.call, event)
+	if event.Reasoning != "" {
+		a.reasoningTokens = a.tokens
+	}
+	if a.holdsAll || a.prompt.continuesAsChat && (len(a.held) > 0 || len(event.ToolCalls) > 0) {
+		a.held = append(a.held, event)
 		return
 	}
+	t.keep(event)
+}
+
+// keep makes a piece part of the answer for good.
+func (t *Task) keep(event infer.Event) {
+	a := &t.answer
 	a.text.WriteString(event.Text)
 	a.reasoning.WriteString(event.Reasoning)
 	a.keptTokens = a.tokens
@@ -71,17 +92,17 @@ func (t *Task) take(event infer.Event) {
 		logprobs := event.Logprobs
 		event = parser.Feed(event.Text)
 		event.Logprobs = logprobs
-	}
-	if event.Reasoning != "" {
-		a.reasoningTokens = a.tokens
+		if event.Reasoning != "" {
+			a.reasoningTokens = a.tokens
+		}
 	}
 	t.send(event)
 }
 
 // flush sends what was held back, once the answer has ended.
 func (t *Task) flush() {
-	for _, event := range t.answer.call {
-		t.send(event)
+	for _, event := range t.answer.held {
+		t.keep(event)
 	}
 	if parser := t.answer.parser(); parser != nil {
 		t.send(parser.Close())
@@ -111,4 +132,28 @@ func (t *Task) announce() {
 		t.Emit(infer.Event{DroppedTurns: a.prompt.droppedTurns})
 	}
 	a.sent = true
+}
+
+// endThought closes reasoning that has spent its budget, and notes where a
+// laterFormat starts. It reports whether the answer now needs a new call to the
+// engine. Under a Jinja template, the engine does both by itself.
+func (t *Task) endThought() bool {
+	a := &t.answer
+	parser := a.parser()
+	if parser == nil {
+		return false
+	}
+	budget := t.Request.Options.ThinkingBudget
+	overBudget := budget != nil && *budget >= 0 && a.tokens >= *budget && parser.ThoughtEnd() != ""
+	if overBudget {
+		t.keep(infer.Event{Text: parser.ThoughtEnd()})
+	}
+	if a.prompt.laterFormat == nil || a.formatFrom > 0 || parser.ThoughtEnd() != "" {
+		return overBudget
+	}
+	thought := strings.TrimRight(a.text.String(), " \n")
+	a.text.Reset()
+	a.text.WriteString(thought + a.prompt.afterThought)
+	a.formatFrom = a.text.Len()
+	return true
 }

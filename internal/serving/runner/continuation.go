@@ -18,6 +18,9 @@ const lostTokensAllowed = 64
 
 // continuable reports whether another attempt would give the client a whole answer.
 func (a *answer) continuable() bool {
+	if a.formatFrom > 0 {
+		return a.text.Len() == a.formatFrom
+	}
 	return !a.begun() || a.prompt.continuesAsChat || a.prompt.continuesAsText && !a.parsedByEngine
 }
 
@@ -34,11 +37,11 @@ func (t *Task) rewind(paused bool) {
 	if paused && (a.inCall() || a.tokens-a.keptTokens > lostTokensAllowed) {
 		t.lostWork = true
 	}
-	if a.inCall() {
+	if a.inCall() || a.holdsAll {
 		a.repetition = repetition{}
 	}
 	a.tokens = a.keptTokens
-	a.call = nil
+	a.held = nil
 	a.open = nil
 }
 
@@ -66,7 +69,7 @@ func (r *Runner) keepCall(ctx context.Context, a *answer, p *rendered, transcrip
 	open, ok := r.asOpenMessage(ctx, p, transcript)
 	if ok {
 		a.open = &open
-		a.call = nil // the engine sends it again
+		a.held = nil // the engine sends it again
 		a.repetition = repetition{}
 	}
 	return ok
@@ -131,6 +134,10 @@ func (r *Runner) continuation(ctx context.Context, task *Task) (*rendered, error
 		err = r.continueText(ctx, &p, a.text.String())
 	} else {
 		err = r.continueChat(ctx, &p, a)
+	}
+	if a.formatFrom > 0 {
+		p.job.Request.Format = p.laterFormat
+		p.continuesAsText = false
 	}
 	p.answered = max(len(p.tokens)-len(a.prompt.tokens), 0)
 

@@ -101,6 +101,12 @@ func TestAnAnswerGoesOnUnderEveryTemplate(t *testing.T) {
 				}
 			}
 
+			listed, loaded := infer.Request{Tools: write}, infer.Request{Tools: append(write[:1:1], infer.Tool{Name: "late"}), DeferredTools: []string{"late"}}
+			before, _ := pausedAfter(t, r, listed, infer.Event{})
+			if after, _ := pausedAfter(t, r, loaded, infer.Event{}); after.answer.prompt.text != before.answer.prompt.text {
+				t.Errorf("a deferred tool changed the prompt to %q", after.answer.prompt.text)
+			}
+
 			// How the template writes a past call shows how the model would write one.
 			call := infer.ToolCall{ID: "abcdefghi", Name: "write", Arguments: `{"text":"` + half + `"}`}
 			task, got := pausedAfter(t, r, infer.Request{Tools: write}, infer.Event{ToolCalls: []infer.ToolCallDelta{{ToolCall: call}}})

@@ -22,6 +22,7 @@ func (r *Runner) decode(ctx context.Context, task *Task, p *rendered, t *ticket,
 	a := &task.answer
 	task.Stopwatch.Record.OtherTokens = step.Others
 	s := r.newStream(task, p, step)
+	a.holdsAll = task.Request.Unstreamed && !p.preemptible(task)
 	parsed := s.job.Request.Completion == nil
 	beside := r.activity.answering()
 	var decoding atomic.Bool
@@ -59,6 +60,8 @@ func (r *Runner) decode(ctx context.Context, task *Task, p *rendered, t *ticket,
 	switch {
 	case parsed && ended && (err != nil || s.generated >= minTranscript):
 		output, _ = r.transcript(after, step.Slot)
+	case !parsed && a.holdsAll:
+		output = a.heldText()
 	case !parsed || ended && !a.parsedByEngine:
 		output = a.text.String()[textBefore:]
 	}

@@ -66,6 +66,7 @@ func (r *Runner) generateInSlot(ctx context.Context, task *Task, isolation Isola
 // passThrough hands a task to an engine that schedules itself.
 func (r *Runner) passThrough(ctx context.Context, task *Task, _ Isolation) (engine.Outcome, error) {
 	task.answer.prompt = &rendered{}
+	task.answer.holdsAll = task.Request.Unstreamed
 	if len(task.Request.Context) > 0 {
 		return engine.Outcome{}, infer.Invalidf("context", "this model's engine does not take context; send the earlier turns to /api/chat instead")
 	}

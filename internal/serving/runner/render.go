@@ -23,6 +23,11 @@ type rendered struct {
 	hasImages   bool           // some of tokens are stand-ins
 	answered    int            // how many of tokens are a paused answer
 
+	// Under a Go template, the model may think before a format binds it. The
+	// request then has none, and afterThought is what comes between the two.
+	laterFormat  *infer.Format
+	afterThought string
+
 	// The ways in which an answer to it can be continued.
 	continuesAsText, continuesAsChat bool
 
@@ -118,6 +123,11 @@ func (r *Runner) renderText(ctx context.Context, model catalog.Model, p *rendere
 		p.job.Markers = byTemplate.Markers
 		req.Completion = &infer.Completion{Text: p.text}
 		req.Format = byTemplate.Format
+		if byTemplate.AfterThought != "" {
+			p.afterThought = byTemplate.AfterThought
+			p.laterFormat = req.Format
+			req.Format = nil
+		}
 	case req.Completion != nil:
 		p.text = req.Completion.Text + req.Completion.Suffix
 		p.tokens = req.Completion.Tokens

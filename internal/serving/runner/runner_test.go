@@ -108,6 +108,17 @@ func TestAnOldBuildCannotContinueReasoning(t *testing.T) {
 	})
 }
 
+func TestAnUnstreamedAnswerBeginsAgainInALargerWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := ask("x", 100, 5000)
+		c.Request.Format, c.Request.Unstreamed = &infer.Format{}, true
+		if stopped := interruption(t, c.attempt(t, newScript(4200, 4200, 1).open(t)), WindowTooSmall); stopped.Unresumable || c.text.Len() > 0 {
+			t.Errorf("after %d tokens: %+v", c.text.Len(), stopped)
+		}
+		c.mustFinish(t, newScript(8192, 8192, 1).open(t), 100, 5000)
+	})
+}
+
 func TestOnlyWhatTheEngineWorkedOnIsBlamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScript(4096, 4096, 2)

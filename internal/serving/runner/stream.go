@@ -76,8 +76,7 @@ func (r *Runner) follow(ctx context.Context, s *stream, beforeHangUp func(cause 
 		}
 		if task.runaway() {
 			stop(nil)
-		} else if task.overBudget() {
-			task.take(infer.Event{Text: task.answer.parser().ThoughtEnd()})
+		} else if task.endThought() {
 			stop(paused(""))
 		}
 	}

@@ -98,11 +98,3 @@ func (t *Task) segment() int {
 
 // runaway reports whether an answer without a limit only repeats itself.
 func (t *Task) runaway() bool { return t.answer.repetition.found && !t.bounded() }
-
-// overBudget reports whether we must end the answer's reasoning ourselves, as
-// under a Go template. Otherwise the engine does.
-func (t *Task) overBudget() bool {
-	budget := t.Request.Options.ThinkingBudget
-	parser := t.answer.parser()
-	return budget != nil && *budget >= 0 && t.answer.tokens >= *budget && parser != nil && parser.ThoughtEnd() != ""
-}
