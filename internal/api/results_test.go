@@ -19,8 +19,10 @@ func TestDroppedTurnsAreCountedInAHeader(t *testing.T) {
 	dropped, said := infer.Event{DroppedTurns: 3}, infer.Event{Text: "hi"}
 	for path, stream := range streams {
 		for _, body := range bothWays(stream) {
-			answer := func(s *script) *http.Response {
-				return send(handler(t, s, config.Settings{}), "POST "+path, body, "Origin", "http://localhost").Result()
+			answer := func(s *script) http.Response {
+				response := send(handler(t, s, config.Settings{}), "POST "+path, body, "Origin", "http://localhost").Result()
+				t.Cleanup(func() { response.Body.Close() })
+				return *response
 			}
 			with, without := answer(&script{events: []infer.Event{dropped, said}}), answer(&script{events: []infer.Event{said}})
 			failed := answer(&script{events: []infer.Event{dropped}, err: infer.Errorf(infer.Busy, "full")})
@@ -32,9 +34,6 @@ func TestDroppedTurnsAreCountedInAHeader(t *testing.T) {
 				contains(t, string(text), `"dropped_turns":3`)
 			}
 			equal(t, body+": a failure after it", failed.StatusCode, http.StatusServiceUnavailable)
-			for _, response := range []*http.Response{with, without, failed} {
-				response.Body.Close()
-			}
 		}
 	}
 }

@@ -150,7 +150,7 @@ func (a agent) run(ctx context.Context, h *harness, url, home, project string) (
 	args, env := a.invocation(url)
 	command := exec.CommandContext(ctx, filepath.Join(h.agentProject, "node_modules", ".bin", a.name), args...)
 	command.Dir = project
-	command.Env = append(env, "PATH="+os.Getenv("PATH"), "HOME="+home, "DO_NOT_TRACK=1")
+	command.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "DO_NOT_TRACK=1"}, env...)
 	command.WaitDelay = 5 * time.Second // a child of the agent's may hold its output open
 	output, err := command.CombinedOutput()
 	return string(output), err

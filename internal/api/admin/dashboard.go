@@ -92,8 +92,8 @@ func totalsOf(history timing.History) totals {
 		}
 		if r.FirstToken > 0 {
 			waits = append(waits, r.FirstToken)
-			prompt = prompt + r.PromptTokens
-			cached = cached + r.CachedTokens
+			prompt += r.PromptTokens
+			cached += r.CachedTokens
 		}
 	}
 	if len(waits) > 0 {

@@ -74,7 +74,7 @@ func (s *streamer) start(block object) {
 		s.send("content_block_stop", object{"index": s.blocks - 1})
 	}
 	s.send("content_block_start", object{"index": s.blocks, "content_block": block})
-	s.blocks = s.blocks + 1
+	s.blocks++
 	s.open = block["type"].(string)
 }
 
