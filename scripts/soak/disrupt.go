@@ -82,7 +82,7 @@ func (s *soak) disrupt(ctx context.Context) error {
 	if !r.Answered() {
 		r.Err = errors.Join(errors.New("at a "+d.name), r.Err)
 	}
-	s.count(c, r, time.Now())
+	s.count(ctx, c, r, time.Now())
 	s.keepSample(began, c, r)
 	s.disruptionCounts[d.name]++
 	// A quick answer can end before a disruption does. The users' requests meet it all the same.
@@ -110,7 +110,7 @@ func (s *soak) sendLongPrompt(ctx context.Context, model string) error {
 	c := generation(testclient.Chat, model, []string{testmodel.Words(s.disrupted, startingWindow+20)}, 4, false)
 	c.Tools = true
 	r := c.send(ctx, s.server.URL)
-	s.count(c, r, time.Now())
+	s.count(ctx, c, r, time.Now())
 	s.keepSample(s.weightsOf(model), c, r)
 	return nil
 }

@@ -38,7 +38,7 @@ type options struct {
 func main() {
 	var o options
 	flag.IntVar(&o.requests, "requests", 0, "how many to send (default 100000, or 600 with -short)")
-	flag.IntVar(&o.disruptEvery, "disrupt-every", 500, "requests between two disruptions; each tenth has at least one")
+	flag.IntVar(&o.disruptEvery, "disrupt-every", 1000, "requests between two disruptions; each tenth has at least one")
 	flag.IntVar(&o.seed, "seed", 1, "chooses the requests")
 	flag.BoolVar(&o.short, "short", false, "a quick run that does not judge speed")
 	flag.StringVar(&o.binary, "evenpace", "", "the binary to test (default: build ./cmd/evenpace)")

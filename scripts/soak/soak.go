@@ -223,12 +223,12 @@ func (s *soak) sendNext(ctx context.Context, u *user) {
 	if r.Answered() && (r.ID == "" || u.chance(2)) {
 		_, r.Err = s.explain(ctx, r)
 	}
-	s.count(c, r, began)
+	s.count(ctx, c, r, began)
 }
 
 // count notes how a request ended. Even a clear error counts as lost, unless it
 // was asked for.
-func (s *soak) count(c call, r testclient.Reply, began time.Time) {
+func (s *soak) count(ctx context.Context, c call, r testclient.Reply, began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var ending string
@@ -239,6 +239,8 @@ func (s *soak) count(c call, r testclient.Reply, began time.Time) {
 		ending = "answered"
 	case c.leaveAfter > 0 && errors.Is(r.Err, context.DeadlineExceeded):
 		ending = "client left"
+	case ctx.Err() != nil: // the soak was interrupted
+		return
 	case r.Err != nil && s.serverKilled.After(began):
 		ending = "cut by the server's kill"
 	default:
