@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"regexp"
+	"strings"
 	"sync/atomic"
 
 	"github.com/evenpace/evenpace/internal/engine"
@@ -58,25 +59,31 @@ func (e *Engine) Render(ctx context.Context, req *infer.Request) (string, error)
 	return reply.Prompt, err
 }
 
-// ImageTokens has the engine count a chat with the image and without.
+// ImageTokens has the engine count a chat with the image, and takes off its text.
 func (e *Engine) ImageTokens(ctx context.Context, image []byte) (int, error) {
 	if !e.recent {
 		return 0, errors.ErrUnsupported
 	}
-	count := func(images ...infer.Image) (int, error) {
-		var reply struct {
-			Tokens int `json:"input_tokens"`
+	body := chat(engine.Job{Request: &infer.Request{
+		Messages: []infer.Message{{Role: infer.User, Content: "a", Images: []infer.Image{{Data: image}}}},
+	}})
+	var reply struct {
+		Tokens int    `json:"input_tokens"`
+		Prompt string `json:"prompt"`
+	}
+	for _, path := range []string{"/v1/chat/completions/input_tokens", "/apply-template"} {
+		if err := e.client.Post(ctx, path, body, &reply); err != nil {
+			return 0, err
 		}
-		req := &infer.Request{Messages: []infer.Message{{Role: infer.User, Content: "a", Images: images}}}
-		err := e.client.Post(ctx, "/v1/chat/completions/input_tokens", chat(engine.Job{Request: req}), &reply)
-		return reply.Tokens, err
 	}
-	with, err := count(infer.Image{Data: image})
-	if err != nil {
-		return 0, err
+	for i, text := range strings.Split(reply.Prompt, e.info.ImageMarker) {
+		tokens, err := e.Tokenize(ctx, text, i == 0)
+		if err != nil {
+			return 0, err
+		}
+		reply.Tokens -= len(tokens)
 	}
-	without, err := count()
-	return with - without, err
+	return reply.Tokens, nil
 }
 
 // Traits probes the template when it is first asked.

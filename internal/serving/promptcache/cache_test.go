@@ -164,3 +164,20 @@ func TestTheFirstFormatOpens(t *testing.T) {
 		t.Errorf("%+v: %v", entry, err)
 	}
 }
+
+func TestAPromptWithImagesMayBeCountedALittleLong(t *testing.T) {
+	c, err := Open(t.TempDir(), Limits{Size: 1 << 20, DailyWrites: 1 << 20})
+	if err != nil {
+		t.Fatal(err)
+	}
+	tokens := run(-500, 1000)
+	for length, saved := range map[int]bool{0: false, 998: true} {
+		err := c.Save(Entry{Key: full, Tokens: tokens}, "", func(string) (int, error) { return length, nil })
+		if (err == nil) != saved {
+			t.Errorf("a file of %d tokens: %v", length, err)
+		}
+	}
+	if _, supplied := c.Longest(full, tokens); supplied != 998 {
+		t.Errorf("it supplies %d tokens", supplied)
+	}
+}

@@ -76,6 +76,11 @@ func (c *Cache) Save(entry Entry, keep string, write func(file string) (int, err
 	if entry.Length, err = write(entry.ID + stateSuffix); err != nil {
 		return err
 	}
+	// Text may merge with the marks that the engine puts around an image, so
+	// a prompt with images, whose ids are negative, can be counted a little long.
+	if entry.Length >= len(entry.Tokens)*99/100 && slices.ContainsFunc(entry.Tokens, func(id int32) bool { return id < 0 }) {
+		entry.Tokens = entry.Tokens[:min(entry.Length, len(entry.Tokens))]
+	}
 	if entry.Length < len(entry.Tokens) || !entry.Key.Rewindable && entry.Checkpoint == 0 && entry.Length != len(entry.Tokens) {
 		return fmt.Errorf("the engine saved %d tokens of %d", entry.Length, len(entry.Tokens))
 	}
