@@ -55,7 +55,8 @@ func newEngineInstallCommand() *cobra.Command {
 		Use:   "install",
 		Short: "Install llama-server, and use it from the next start",
 		Long: `Install llama.cpp's official build ` + install.Release + ` for this machine's GPU or CPU, or
-conda-forge's where that fails. A build that is there already is only chosen again.`,
+conda-forge's where that fails. A build must generate text on its device to be
+chosen. One that is there already is tried again, without a download.`,
 		Example: `  evenpace engine install
   evenpace engine install --variant vulkan
   evenpace engine install --source conda`,

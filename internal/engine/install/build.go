@@ -46,6 +46,7 @@ type Build struct {
 	Warnings []string `json:"warnings,omitempty"`
 
 	flags []string // sorted
+	notes []string // of its receipt
 }
 
 // Device is a GPU as the engine sees it.

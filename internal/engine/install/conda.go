@@ -21,12 +21,12 @@ func CondaProgram() string {
 }
 
 // conda makes an environment in its final place, since one cannot be moved.
-func (in *installer) conda(ctx context.Context) (Build, error) {
-	r := receipt{Source: Conda, Server: "bin/" + serverName(), dir: filepath.Join(enginesDir(in.home), "conda")}
+func (in *installer) conda(ctx context.Context, notes []string) (Build, error) {
+	r := receipt{Source: Conda, Server: "bin/" + serverName(), Notes: notes, dir: filepath.Join(enginesDir(in.home), "conda")}
 	if in.machine.os == "windows" {
 		r.Server = "Library/" + r.Server
 	}
-	build, err := in.place(ctx, r, func() error {
+	return in.adopt(ctx, r, false, func() error {
 		program := CondaProgram()
 		if program == "" {
 			return errors.New("none of micromamba, mamba and conda is on PATH")
@@ -41,8 +41,4 @@ func (in *installer) conda(ctx context.Context) (Build, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return Build{}, err
-	}
-	return build, r.choose()
 }

@@ -16,16 +16,22 @@ import (
 type installer struct {
 	home     string
 	machine  machine
-	release  string // the address that describes the pinned release
 	client   *download.Client
 	progress func(Progress)
+
+	downloadsURL, listingURL string
+	pinned, listed           []asset
+	listingErr               error
 }
 
 func newInstaller(home string, progress func(Progress)) *installer {
 	if progress == nil {
 		progress = func(Progress) {}
 	}
-	return &installer{home: home, machine: thisMachine(), release: releaseURL, client: download.New(), progress: progress}
+	return &installer{
+		home: home, machine: thisMachine(), client: download.New(), progress: progress,
+		downloadsURL: downloadsURL, listingURL: listingURL, pinned: pinned,
+	}
 }
 
 // Install gets a build, unless the home has that very one, and makes it the one
@@ -69,9 +75,9 @@ func (in *installer) install(ctx context.Context, source Source, variant string)
 	}
 	if source != Official && variant == "" && ctx.Err() == nil {
 		if source != Conda {
-			in.say("%v; trying conda-forge", errs[0])
+			in.say("%v\ntrying conda-forge", errs[0])
 		}
-		build, err := in.conda(ctx)
+		build, err := in.conda(ctx, passedOverNotes(errs...))
 		if err == nil {
 			return build, nil
 		}
@@ -83,32 +89,65 @@ func (in *installer) install(ctx context.Context, source Source, variant string)
 	return Build{}, fmt.Errorf("cannot install llama-server\n%w\nTry again, or get llama-server another way and put it on PATH or in EVENPACE_ENGINE", errors.Join(errs...))
 }
 
-// place installs into r.dir with fill, unless a working build is there already.
-// It leaves nothing behind of one that fails, and does not yet choose it.
-func (in *installer) place(ctx context.Context, r receipt, fill func() error) (Build, error) {
+// adopt installs into r.dir with fill, unless a build that runs is there already,
+// then proves the build and chooses it. It leaves nothing of a new one that fails.
+func (in *installer) adopt(ctx context.Context, r receipt, needsGPU bool, fill func() error) (Build, error) {
 	if _, err := os.Stat(r.dir + ".json"); err == nil {
-		if build, err := inspect(ctx, in.home, r.build(), in.machine); err == nil || ctx.Err() != nil {
-			return build, err
+		build, err := inspect(ctx, in.home, r.build(), in.machine)
+		if ctx.Err() != nil {
+			return Build{}, ctx.Err()
+		}
+		if err == nil {
+			return in.proveAndChoose(ctx, r, build, needsGPU)
 		}
 		if err := os.Remove(r.dir + ".json"); err != nil {
 			return Build{}, err
 		}
 	}
-	err := os.RemoveAll(r.dir)
+	build, err := in.place(ctx, r, fill)
 	if err == nil {
-		err = fill()
-	}
-	var build Build
-	if err == nil {
-		build, err = inspect(ctx, in.home, r.build(), in.machine)
-		if err != nil {
-			err = &unusableError{err}
-		}
+		build, err = in.proveAndChoose(ctx, r, build, needsGPU)
 	}
 	if err != nil {
 		_ = os.RemoveAll(r.dir)
 	}
 	return build, err
+}
+
+func (in *installer) place(ctx context.Context, r receipt, fill func() error) (Build, error) {
+	if err := os.RemoveAll(r.dir); err != nil {
+		return Build{}, err
+	}
+	if err := fill(); err != nil {
+		return Build{}, err
+	}
+	build, err := inspect(ctx, in.home, r.build(), in.machine)
+	if err != nil {
+		return Build{}, &unusableError{err}
+	}
+	return build, nil
+}
+
+func (in *installer) proveAndChoose(ctx context.Context, r receipt, build Build, needsGPU bool) (Build, error) {
+	if needsGPU && len(build.Devices) == 0 {
+		return Build{}, &unusableError{build.whyNoDevice(ctx)}
+	}
+	notes, err := in.prove(ctx, build)
+	if err != nil {
+		return Build{}, err
+	}
+	r.Notes = append(notes, r.Notes...)
+	build.notes = r.Notes
+	build.Warnings = warnings(build, in.machine)
+	return build, r.choose()
+}
+
+func passedOverNotes(reasons ...error) []string {
+	var notes []string
+	for _, reason := range reasons {
+		notes = append(notes, "passed over "+reason.Error())
+	}
+	return notes
 }
 
 // choose makes a placed build the one to use.

@@ -32,8 +32,6 @@ func wrapper(t *testing.T, devices string) string {
 	return fmt.Sprintf("#!/bin/sh\n[ \"$1\" = --list-devices ] && { echo '%s'; exit; }\nexec '%s' \"$@\"\n", devices, testengine.Path(t))
 }
 
-const aGPU = "  Vulkan0: Radeon (RADV) (16368 MiB, 12461 MiB free)"
-
 func writeProgram(t *testing.T, path, text string) {
 	t.Helper()
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)); err != nil {
@@ -44,41 +42,60 @@ func writeProgram(t *testing.T, path, text string) {
 // release stands in for GitHub. It serves each variant's script as its llama-server.
 type release struct {
 	*httptest.Server
-	downloads atomic.Int32
+	downloads, lookUps atomic.Int32
+	archives           map[string][]byte
+	// limited makes the API refuse, as it does after too many requests.
+	limited bool
 	// meddle may answer a download in the server's place.
 	meddle func(w http.ResponseWriter, r *http.Request, archive []byte) bool
 }
 
 func newRelease(t *testing.T, scripts map[string]string) *release {
 	mux := http.NewServeMux()
-	rel := &release{Server: httptest.NewServer(mux)}
+	rel := &release{Server: httptest.NewServer(mux), archives: map[string][]byte{}}
 	t.Cleanup(rel.Close)
 	var assets []map[string]any
 	for variant, script := range scripts {
-		var archive bytes.Buffer
-		packed := gzip.NewWriter(&archive)
-		files := tar.NewWriter(packed)
-		err := files.WriteHeader(&tar.Header{Name: "llama-" + install.Release + "/llama-server", Mode: 0o755, Size: int64(len(script))})
-		_, writeErr := files.Write([]byte(script))
-		if err := errors.Join(err, writeErr, files.Close(), packed.Close()); err != nil {
-			t.Fatal(err)
-		}
 		name := "llama-" + install.Release + "-bin-" + variant + ".tar.gz"
+		rel.archives[name] = pack(t, "llama-server", script)
+		if strings.Contains(variant, "cuda") {
+			rel.archives["cudart-"+name] = pack(t, "libcudart.so", "")
+		}
+	}
+	for name, archive := range rel.archives {
 		assets = append(assets, map[string]any{
-			"name": name, "size": archive.Len(), "browser_download_url": rel.URL + "/" + name,
-			"digest": fmt.Sprintf("sha256:%x", sha256.Sum256(archive.Bytes())),
+			"name": name, "size": len(archive),
+			"digest": fmt.Sprintf("sha256:%x", sha256.Sum256(archive)),
 		})
 		mux.HandleFunc("/"+name, func(w http.ResponseWriter, r *http.Request) {
 			rel.downloads.Add(1)
-			if rel.meddle == nil || !rel.meddle(w, r, archive.Bytes()) {
-				http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(archive.Bytes()))
+			if rel.meddle == nil || !rel.meddle(w, r, archive) {
+				http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(archive))
 			}
 		})
 	}
 	mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) {
+		rel.lookUps.Add(1)
+		if rel.limited {
+			w.Header().Set("X-Ratelimit-Remaining", "0")
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
 		_ = json.NewEncoder(w).Encode(map[string]any{"assets": assets})
 	})
 	return rel
+}
+
+func pack(t *testing.T, name, content string) []byte {
+	var archive bytes.Buffer
+	packed := gzip.NewWriter(&archive)
+	files := tar.NewWriter(packed)
+	err := files.WriteHeader(&tar.Header{Name: "llama-" + install.Release + "/" + name, Mode: 0o755, Size: int64(len(content))})
+	_, writeErr := files.Write([]byte(content))
+	if err := errors.Join(err, writeErr, files.Close(), packed.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return archive.Bytes()
 }
 
 // bare returns the settings of an empty home, on a machine with nothing on PATH.
@@ -104,7 +121,7 @@ func TestManyInstallAtOnceAndOneDownloads(t *testing.T) {
 	var all sync.WaitGroup
 	for range 3 {
 		all.Go(func() {
-			if _, err := install.InstallFrom(t.Context(), settings.Home, rel.URL, "", "", nil); err != nil {
+			if _, err := (install.Setup{Home: settings.Home, Release: rel.URL}).Install(t.Context(), nil); err != nil {
 				t.Error(err)
 			}
 		})
@@ -130,7 +147,7 @@ func TestABrokenDownloadResumes(t *testing.T) {
 		return true
 	}
 	var done, total int64
-	_, err := install.InstallFrom(t.Context(), settings.Home, rel.URL, "", install.Official, func(p install.Progress) {
+	_, err := install.Setup{Home: settings.Home, Release: rel.URL, Source: install.Official}.Install(t.Context(), func(p install.Progress) {
 		done = max(done, p.Done)
 		total = max(total, p.Total)
 	})
@@ -146,7 +163,7 @@ func TestAChangedDownloadIsRefused(t *testing.T) {
 		_, _ = w.Write(slices.Concat(archive[:4], []byte{1}, archive[5:])) // gzip's timestamp: it still unpacks
 		return true
 	}
-	_, err := install.InstallFrom(t.Context(), settings.Home, rel.URL, "", install.Official, nil)
+	_, err := install.Setup{Home: settings.Home, Release: rel.URL, Source: install.Official}.Install(t.Context(), nil)
 	if err == nil || !strings.Contains(err.Error(), "SHA-256") {
 		t.Errorf("got %v", err)
 	}
@@ -163,31 +180,10 @@ func TestACancelledInstallLeavesNothing(t *testing.T) {
 		<-r.Context().Done()
 		return true
 	}
-	if _, err := install.InstallFrom(ctx, settings.Home, rel.URL, "", "", nil); !errors.Is(err, context.Canceled) {
+	if _, err := (install.Setup{Home: settings.Home, Release: rel.URL}).Install(ctx, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	expectNothingInstalled(t, settings)
-}
-
-func TestAGPUBuildMustSeeTheGPU(t *testing.T) {
-	for name, c := range map[string]struct{ script, variant, warning string }{
-		"it does":         {wrapper(t, aGPU), "ubuntu-vulkan-x64", ""},
-		"it sees none":    {wrapper(t, ""), "ubuntu-x64", "does not see the machine's AMD GPU"},
-		"it does not run": {"#!/bin/sh\necho no libvulkan.so.1; exit 127", "ubuntu-x64", "does not see"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			settings := bare(t)
-			rel := newRelease(t, map[string]string{"ubuntu-x64": wrapper(t, ""), "ubuntu-vulkan-x64": c.script})
-			build, err := install.InstallFrom(t.Context(), settings.Home, rel.URL, "AMD", "", nil)
-			warned := strings.Join(build.Warnings, "")
-			if err != nil || build.Variant != c.variant || !strings.Contains(warned, c.warning) || c.warning == "" && warned != "" {
-				t.Errorf("got %s, %q, %v", build.Variant, warned, err)
-			}
-			if kept, _ := filepath.Glob(filepath.Join(settings.Home, "engines", "b*")); len(kept) != 2 {
-				t.Errorf("want one build and its receipt, and there are %v", kept)
-			}
-		})
-	}
 }
 
 func TestCondaIsTriedWhenTheReleaseIsOutOfReach(t *testing.T) {
@@ -195,7 +191,7 @@ func TestCondaIsTriedWhenTheReleaseIsOutOfReach(t *testing.T) {
 	rel := newRelease(t, nil)
 	rel.Close()
 	writeProgram(t, filepath.Join(os.Getenv("PATH"), "mamba"), "#!/bin/sh\necho \"cannot $*\"; exit 1")
-	_, err := install.InstallFrom(t.Context(), settings.Home, rel.URL, "", "", nil)
+	_, err := install.Setup{Home: settings.Home, Release: rel.URL}.Install(t.Context(), nil)
 	for _, want := range []string{"cannot reach 127.0.0.1", "mamba failed", "cannot create", "--channel conda-forge", "EVENPACE_ENGINE"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q in it", err, want)
@@ -227,7 +223,7 @@ func TestTheOrderOfEngines(t *testing.T) {
 	writeProgram(t, filepath.Join(settings.Home, "engines/conda/bin/llama-server"), wrapper(t, ""))
 	expect(install.Conda)
 
-	writeProgram(t, filepath.Join(settings.Home, "engines/next.json"), `{"version": 2}`)
+	writeProgram(t, filepath.Join(settings.Home, "engines/next.json"), `{"version": 3}`)
 	if _, err := install.Current(t.Context(), settings); err == nil || !strings.Contains(err.Error(), "newer evenpace") {
 		t.Errorf("a newer receipt gave %v", err)
 	}

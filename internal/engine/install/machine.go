@@ -1,20 +1,16 @@
 package install
 
 import (
-	"context"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"runtime"
-	"strconv"
+	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"golang.org/x/sys/cpu"
-
-	"github.com/evenpace/evenpace/internal/engine/process"
 )
 
 // The makers of GPUs, as warnings name them.
@@ -34,7 +30,7 @@ type machine struct {
 }
 
 // thisMachine starts no program, since every start of the server asks it.
-var thisMachine = sync.OnceValue(func() machine {
+func thisMachine() machine {
 	m := machine{os: runtime.GOOS, arch: runtime.GOARCH}
 	switch {
 	case cpu.X86.HasAVX2:
@@ -52,11 +48,13 @@ var thisMachine = sync.OnceValue(func() machine {
 	case "linux":
 		m.gpu, m.rocm = linuxGPU(os.DirFS("/"))
 	case "windows":
-		m.gpu = windowsGPU(os.DirFS(filepath.Join(os.Getenv("SystemRoot"), "System32")))
+		m.gpu = windowsGPU(os.DirFS(system32()), displayAdapters())
 		m.rocm = os.Getenv("HIP_PATH") != ""
 	}
 	return m
-})
+}
+
+func system32() string { return filepath.Join(os.Getenv("SystemRoot"), "System32") }
 
 func exists(root fs.FS, name string) bool {
 	_, err := fs.Stat(root, name)
@@ -83,49 +81,19 @@ func linuxGPU(root fs.FS) (maker string, rocm bool) {
 	return maker, false
 }
 
-// windowsGPU goes by the libraries that the drivers install.
-func windowsGPU(system32 fs.FS) string {
+// An Arc card has a model such as A770 or Pro B50. Most integrated graphics of that name have none.
+var arcCard = regexp.MustCompile(`Intel.* Arc\b.* [A-Z]\d{2,3}M?\b`)
+
+// windowsGPU goes by the libraries that the drivers install. Intel's cards
+// share theirs with its integrated graphics, so only their names tell.
+func windowsGPU(system32 fs.FS, adapters []string) string {
 	switch {
 	case exists(system32, "nvcuda.dll"):
 		return nvidia
 	case exists(system32, "atiadlxx.dll"):
 		return amd
+	case slices.ContainsFunc(adapters, arcCard.MatchString):
+		return intel
 	}
 	return ""
-}
-
-// backends lists the kinds of official build to try, best first.
-func (m machine) backends(ctx context.Context) []string {
-	switch {
-	case m.os == "darwin" || m.gpu == "":
-		return []string{"cpu"}
-	case m.gpu == nvidia:
-		return []string{cudaBackend(askDriver(ctx)), "vulkan", "cpu"}
-	case m.gpu == amd && m.rocm:
-		return []string{"rocm", "vulkan", "cpu"}
-	}
-	return []string{"vulkan", "cpu"}
-}
-
-// askDriver returns a line of "driver version, compute capability" for each card.
-func askDriver(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	cards, _ := run(ctx, process.Spec{Path: "nvidia-smi", Args: []string{"--query-gpu=driver_version,compute_cap", "--format=csv,noheader"}})
-	return cards
-}
-
-// cudaBackend takes CUDA 13 only where the driver is 580 or later and every
-// card is Turing or later.
-func cudaBackend(cards string) string {
-	for card := range strings.SplitSeq(strings.TrimSpace(cards), "\n") {
-		driver, capability, _ := strings.Cut(card, ",")
-		driver, _, _ = strings.Cut(driver, ".")
-		major, _ := strconv.Atoi(driver)
-		compute, _ := strconv.ParseFloat(strings.TrimSpace(capability), 64)
-		if major < 580 || compute < 7.5 {
-			return "cuda-12"
-		}
-	}
-	return "cuda-13"
 }

@@ -6,69 +6,77 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
 
-// Release is the official build that gets installed: the binaries of llama.cpp v1.1.0.
-const Release = "b12774"
-
-const releaseURL = "https://api.github.com/repos/ggml-org/llama.cpp/releases/tags/" + Release
-
-// Variants are the kinds of official build. On Apple silicon "cpu" has Metal.
-var Variants = []string{"cpu", "cuda-12", "cuda-13", "rocm", "vulkan"}
-
-// official installs the first variant that runs and sees the GPU that it is for.
-// One that was asked for by name only has to run.
+// official installs the first kind of build that the system can run, and that
+// generates on the GPU that it is for. One that was asked for by name is tried
+// whatever the system lacks, and need not see a GPU.
 func (in *installer) official(ctx context.Context, asked string) (Build, error) {
-	in.say("looking up llama.cpp %s", Release)
-	assets, err := in.listAssets(ctx)
-	if err != nil {
-		return Build{}, err
-	}
-	backends := []string{asked}
+	s := examine(ctx, in.machine)
+	kinds := []string{asked}
 	if asked == "" {
-		backends = in.machine.backends(ctx)
+		kinds = s.kinds()
 	}
-	for i, backend := range backends {
-		var build Build
-		build, err = in.officialVariant(ctx, assets, backend, i < len(backends)-1)
-		if _, unfit := errors.AsType[*unusableError](err); !unfit || ctx.Err() != nil {
-			return build, err
+	var passedOver []error
+	for _, kind := range kinds {
+		v, found := s.variant(kind)
+		if !found {
+			passedOver = append(passedOver, fmt.Errorf("%s has no %s build for %s/%s", Release, kind, s.os, s.arch))
+			continue
 		}
-		if i < len(backends)-1 {
-			in.say("%v; trying the %s build", err, backends[i+1])
+		lack := s.check(v)
+		if lack != nil {
+			lack = fmt.Errorf("the %s build: %w", kind, lack)
+			in.say("%v", lack)
+			passedOver = append(passedOver, lack)
 		}
+		if lack != nil && asked == "" {
+			continue
+		}
+		// Either CUDA build is as good as the other.
+		notes := passedOverNotes(passedOver...)
+		if v.isCUDA() || asked != "" {
+			notes = nil
+		}
+		build, err := in.officialVariant(ctx, v, asked == "" && kind != "cpu", notes)
+		if err == nil {
+			return build, nil
+		}
+		err = fmt.Errorf("the %s build: %w", kind, err)
+		passedOver = append(passedOver, err)
+		if _, unusable := errors.AsType[*unusableError](err); !unusable || ctx.Err() != nil {
+			break
+		}
+		in.say("%v", err)
 	}
-	return Build{}, err
+	return Build{}, errors.Join(passedOver...)
 }
 
-func (in *installer) officialVariant(ctx context.Context, assets []asset, backend string, needsGPU bool) (Build, error) {
-	variant, archives := pickAssets(assets, in.machine, backend)
-	if archives == nil {
-		return Build{}, &unusableError{fmt.Errorf("%s has no %s build for %s/%s", Release, backend, in.machine.os, in.machine.arch)}
-	}
-	r := receipt{Source: Official, Variant: variant, Server: serverName(), dir: filepath.Join(enginesDir(in.home), Release+"-"+variant)}
-	fresh := false
-	build, err := in.place(ctx, r, func() error {
-		fresh = true
-		return in.fetch(ctx, archives, r.dir)
-	})
-	if err != nil {
-		return Build{}, err
-	}
-	if needsGPU && len(build.Devices) == 0 {
-		if fresh {
-			_ = os.RemoveAll(r.dir)
+func (in *installer) officialVariant(ctx context.Context, v variant, needsGPU bool, notes []string) (Build, error) {
+	if strings.Contains(v.name, "*") {
+		archive, err := in.lookUp(ctx, v.archives()[0])
+		if err != nil {
+			return Build{}, err
 		}
-		return Build{}, &unusableError{fmt.Errorf("the %s build sees no GPU", backend)}
+		v.name = strings.TrimSuffix(strings.TrimPrefix(archive.Name, archivePrefix), v.extension())
 	}
-	return build, r.choose()
+	r := receipt{Source: Official, Variant: v.name, Server: serverName(), Notes: notes}
+	r.dir = filepath.Join(enginesDir(in.home), Release+"-"+v.name)
+	return in.adopt(ctx, r, needsGPU, func() error { return in.fetch(ctx, v.archives(), r.dir) })
 }
 
 // fetch unpacks the archives side by side into dir.
-func (in *installer) fetch(ctx context.Context, archives []asset, dir string) error {
+func (in *installer) fetch(ctx context.Context, names []string, dir string) error {
+	var archives []asset
+	for _, name := range names {
+		archive, err := in.lookUp(ctx, name)
+		if err != nil {
+			return err
+		}
+		archives = append(archives, archive)
+	}
 	// Every archive is downloaded to the same path. The lock makes that safe, and
 	// it overwrites what a killed run left.
 	file := filepath.Join(enginesDir(in.home), "download")
@@ -85,29 +93,10 @@ func (in *installer) fetch(ctx context.Context, archives []asset, dir string) er
 	return nil
 }
 
-// pickAssets returns a variant's full name, its archive, and CUDA's runtime
-// where it needs that. Toolkit versions in the names drift, so they are matched.
-func pickAssets(assets []asset, m machine, backend string) (string, []asset) {
-	system := map[string]string{"linux": "ubuntu", "darwin": "macos", "windows": "win"}[m.os]
-	arch := map[string]string{"amd64": "x64", "arm64": "arm64"}[m.arch]
-	kind := "-" + regexp.QuoteMeta(backend) + `(?:[-.][\d.]+)?`
-	if backend == "cpu" && m.os != "windows" {
-		kind = ""
+func (m machine) variant(kind string) (variant, bool) {
+	i := slices.IndexFunc(variants, func(v variant) bool { return v.os == m.os && v.arch == m.arch && v.kind == kind })
+	if i < 0 {
+		return variant{}, false
 	}
-	server := regexp.MustCompile(`^llama-` + Release + `-bin-(` + system + kind + `-` + arch + `)(\.tar\.gz|\.zip)$`)
-	for _, a := range assets {
-		match := server.FindStringSubmatch(a.Name)
-		if match == nil {
-			continue
-		}
-		if !strings.HasPrefix(backend, "cuda") {
-			return match[1], []asset{a}
-		}
-		if i := slices.IndexFunc(assets, func(cudart asset) bool {
-			return strings.HasPrefix(cudart.Name, "cudart-") && strings.HasSuffix(cudart.Name, "-bin-"+match[1]+match[2])
-		}); i >= 0 {
-			return match[1], []asset{a, assets[i]}
-		}
-	}
-	return "", nil
+	return variants[i], true
 }

@@ -15,50 +15,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func TestAssetsAreChosen(t *testing.T) {
-	var assets []asset
-	for name := range strings.FieldsSeq(`
-		cudart-llama-N-bin-ubuntu-cuda-12.8-x64.tar.gz cudart-llama-bin-win-cuda-12.4-x64.zip cudart-llama-bin-win-cuda-13.5-x64.zip
-		llama-N-bin-macos-arm64.tar.gz llama-N-bin-ubuntu-26.04-s390x.tar.gz llama-N-bin-ubuntu-sycl-fp16-x64.tar.gz
-		llama-N-bin-ubuntu-cuda-12.8-x64.tar.gz llama-N-bin-ubuntu-cuda-13.4-x64.tar.gz llama-N-bin-ubuntu-rocm-10.0-x64.tar.gz
-		llama-N-bin-ubuntu-vulkan-arm64.tar.gz llama-N-bin-ubuntu-arm64.tar.gz llama-N-bin-ubuntu-x64.tar.gz
-		llama-N-bin-win-cpu-x64.zip llama-N-bin-win-cuda-12.4-x64.zip llama-N-bin-win-cuda-13.5-x64.zip`) {
-		assets = append(assets, asset{Name: strings.Replace(name, "-N-", "-"+Release+"-", 1)})
-	}
-	for ask, want := range map[string]string{
-		"darwin arm64 cpu":      "llama-N-bin-macos-arm64.tar.gz",
-		"linux amd64 cpu":       "llama-N-bin-ubuntu-x64.tar.gz",
-		"linux arm64 cpu":       "llama-N-bin-ubuntu-arm64.tar.gz",
-		"linux arm64 vulkan":    "llama-N-bin-ubuntu-vulkan-arm64.tar.gz",
-		"linux amd64 rocm":      "llama-N-bin-ubuntu-rocm-10.0-x64.tar.gz",
-		"linux amd64 cuda-12":   "llama-N-bin-ubuntu-cuda-12.8-x64.tar.gz cudart-llama-N-bin-ubuntu-cuda-12.8-x64.tar.gz",
-		"linux amd64 cuda-13":   "", // without its runtime
-		"windows amd64 cpu":     "llama-N-bin-win-cpu-x64.zip",
-		"windows amd64 cuda-13": "llama-N-bin-win-cuda-13.5-x64.zip cudart-llama-bin-win-cuda-13.5-x64.zip",
-		"freebsd amd64 cpu":     "",
-	} {
-		words := strings.Fields(ask)
-		_, picked := pickAssets(assets, machine{os: words[0], arch: words[1]}, words[2])
-		var names []string
-		for _, a := range picked {
-			names = append(names, strings.Replace(a.Name, Release, "N", 1))
-		}
-		if got := strings.Join(names, " "); got != want {
-			t.Errorf("%s: got %q, want %q", ask, got, want)
-		}
-	}
-}
-
-func TestCUDAFitsTheOldestCard(t *testing.T) {
-	for cards, want := range map[string]string{
-		"580.65.06, 8.9\r\n": "cuda-13", "575.51, 8.9": "cuda-12", "590.1, 12.0\n590.1, 6.1": "cuda-12", "": "cuda-12",
-	} {
-		if got := cudaBackend(cards); got != want {
-			t.Errorf("%q: got %s, want %s", cards, got, want)
-		}
-	}
-}
-
 func TestLinuxGPU(t *testing.T) {
 	card := func(uevent string, visible bool) fs.FS {
 		root := fstest.MapFS{"sys/class/drm/renderD128/device/uevent": {Data: []byte(uevent)}}
@@ -79,6 +35,22 @@ func TestLinuxGPU(t *testing.T) {
 	} {
 		if got, _ := linuxGPU(c.root); got != c.want {
 			t.Errorf("machine %d: got %q, want %q", i, got, c.want)
+		}
+	}
+}
+
+func TestWindowsGPU(t *testing.T) {
+	for adapter, want := range map[string]string{
+		"Intel(R) Arc(TM) A770 Graphics":    intel,
+		"Intel(R) Arc(TM) A370M Graphics":   intel,
+		"Intel(R) Arc(TM) Pro B50 Graphics": intel,
+		"Intel(R) Arc(TM) Graphics":         "",
+		"Intel(R) Arc(TM) 140V GPU (16GB)":  "",
+		"Intel(R) UHD Graphics P630":        "",
+		"Microsoft Basic Display Adapter":   "",
+	} {
+		if got := windowsGPU(fstest.MapFS{}, []string{"Intel(R) UHD Graphics 770", adapter}); got != want {
+			t.Errorf("%s: got %q, want %q", adapter, got, want)
 		}
 	}
 }

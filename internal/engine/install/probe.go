@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	probeVersion = 1
+	probeVersion = 2
 	// probeTimeout allows for a GPU driver's first start, and for a virus scanner.
 	probeTimeout = 2 * time.Minute
 )
@@ -35,7 +35,6 @@ type probe struct {
 	Number      int      `json:"number"`
 	Flags       []string `json:"flags"`
 	CPUFeatures []string `json:"cpu_features"`
-	SawDevices  bool     `json:"saw_devices"`
 }
 
 // inspect fills in a build of which only the place is known.
@@ -61,16 +60,13 @@ func inspect(ctx context.Context, home string, b Build, m machine) (Build, error
 	if err := checkAge(b); err != nil {
 		return Build{}, err
 	}
-	// Free memory changes, so the devices are listed each time, if there may be any.
-	if !kept || p.SawDevices || m.gpu != "" {
-		b.Devices, err = b.ListDevices(ctx)
-		if err != nil {
-			return Build{}, err
-		}
+	// The devices are never kept: a card or its driver can come at any time.
+	b.Devices, err = b.ListDevices(ctx)
+	if err != nil {
+		return Build{}, err
 	}
 	if !kept {
 		p.Stamp = stamp
-		p.SawDevices = len(b.Devices) > 0
 		_ = writeJSON(file, p) // a home that cannot be written costs only time
 	}
 	b.Warnings = warnings(b, m)
@@ -174,9 +170,9 @@ func (b Build) ListDevices(ctx context.Context) ([]Device, error) {
 func (b Build) ask(ctx context.Context, args ...string) (string, error) {
 	limited, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("no answer in %s", probeTimeout))
 	defer cancel()
-	output, err := run(limited, process.Spec{Path: b.Path, Args: args, Env: b.Env})
+	output, err := run(limited, process.Spec{Path: b.Path, Args: args, Env: b.probeEnv()})
 	if err != nil {
-		err = fmt.Errorf("%s does not run: %w", b.Path, err)
+		err = advise(fmt.Errorf("%s does not run: %w", b.Path, err), output)
 	}
 	return output, err
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/evenpace/evenpace/internal/host"
 )
 
-const receiptVersion = 1
+const receiptVersion = 2
 
 // receipt is engines/NAME.json. It is written last, so engines/NAME counts for
 // nothing until it is complete and has run.
@@ -22,6 +22,8 @@ type receipt struct {
 	Variant string    `json:"variant,omitempty"`
 	Server  string    `json:"server"` // inside engines/NAME, with forward slashes
 	Chosen  time.Time `json:"chosen"` // the latest one is used
+	// Notes say what was amiss when it was chosen, such as why no better build was. Version 1 has none.
+	Notes []string `json:"notes,omitempty"`
 
 	dir string
 }
@@ -30,7 +32,7 @@ func enginesDir(home string) string { return filepath.Join(home, "engines") }
 
 func (r receipt) build() Build {
 	path := filepath.Join(r.dir, filepath.FromSlash(r.Server))
-	b := Build{Path: path, Source: r.Source, Variant: r.Variant}
+	b := Build{Path: path, Source: r.Source, Variant: r.Variant, notes: r.Notes}
 	if r.Source == Official {
 		// CUDA's runtime lies beside the server.
 		b.Env = []string{libraryPath(filepath.Dir(path))}

@@ -13,7 +13,7 @@ func warnings(b Build, m machine) []string {
 	case Setting:
 		fix += ", which is used once the engine setting is removed"
 	case Official:
-		fix = "check the driver, or try `evenpace engine install --variant vulkan`"
+		fix = "`evenpace engine install` looks for a better one, and says what is missing"
 	case Ollama:
 		fix = "update Ollama"
 	}
@@ -23,6 +23,9 @@ func warnings(b Build, m machine) []string {
 	}
 	if m.simd != "" && b.CPUFeatures != nil && !slices.Contains(b.CPUFeatures, m.simd) {
 		found = append(found, fmt.Sprintf("this llama-server was built without %s, which this CPU has, so it is slower than it could be: %s", m.simd, fix))
+	}
+	for _, note := range b.notes {
+		found = append(found, "at installation, "+note+" (`evenpace engine install` checks again)")
 	}
 	return found
 }
