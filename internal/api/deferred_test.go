@@ -1,6 +1,14 @@
 package api_test
 
-import "testing"
+import (
+	"strings"
+	"testing"
+
+	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/testkit/testengine"
+	"github.com/evenpace/evenpace/internal/testkit/testmodel"
+	"github.com/evenpace/evenpace/internal/testkit/testserver"
+)
 
 const (
 	weatherSchema = `{"type":"object","properties":{"city":{"type":"string"}},"required":["city"]}`
@@ -43,5 +51,30 @@ func TestToolsThatTheModelCouldNotFindAreListed(t *testing.T) {
 	} {
 		req := translate(t, "/v1/messages", `{`+hello+`,"max_tokens":9,`+fields+`}`)
 		equal(t, fields, req.ListedTools()[0].Name, "weather")
+	}
+}
+
+func TestLoadingAToolKeepsThePrefixAndTheToolCallable(t *testing.T) {
+	testengine.Essential(t)
+	s := testserver.Start(t)
+	s.Add(t, "m", testmodel.New(t, testmodel.Spec{Answer: testmodel.ToolCall("weather", `{"city":"Oslo"}`)}))
+	type answer struct {
+		Content, Output []struct{ Name string }
+		Usage           struct {
+			Input   int `json:"input_tokens"`
+			Cached  int `json:"cache_read_input_tokens"`
+			Details struct {
+				Cached int `json:"cached_tokens"`
+			} `json:"input_tokens_details"`
+		}
+	}
+	long := strings.NewReplacer("Is it raining?", testmodel.Words(1, 500))
+	for path, bodies := range toolSearches {
+		before := decode[answer](t, post(t, s.URL+path, 200, "%s", long.Replace(bodies[0]))).Usage
+		after := decode[answer](t, post(t, s.URL+path, 200, "%s", long.Replace(bodies[1])))
+		if cached := after.Usage.Cached + after.Usage.Details.Cached; cached < before.Input+before.Cached-infer.TurnMargin {
+			t.Errorf("%s: %d tokens were reused of %d", path, cached, before.Input+before.Cached)
+		}
+		equal(t, path, append(after.Content, after.Output...), []struct{ Name string }{{"weather"}})
 	}
 }

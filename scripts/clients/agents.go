@@ -18,10 +18,10 @@ import (
 
 // agent is a coding agent, and the call that its generated model makes.
 type agent struct {
-	name            string // of its program, and of its model
-	tool, arguments string // a call that writes proofFile
+	name, program   string // the name is the model's too
+	tool, arguments string
 	// invocation points it at the server, with telemetry and update checks off.
-	invocation func(url string) (args, env []string)
+	invocation func(url, model string) (args, env []string)
 }
 
 const (
@@ -32,13 +32,14 @@ const (
 )
 
 var agents = []agent{
-	{"codex", "exec_command", `{"cmd":"` + shellLine + `"}`, codex},
-	{"claude", "Bash", `{"command":"` + shellLine + `"}`, claudeCode},
-	{"opencode", "bash", `{"command":"` + shellLine + `"}`, opencode},
+	{"codex", "codex", "exec_command", `{"cmd":"` + shellLine + `"}`, codex},
+	{"claude", "claude", "Bash", `{"command":"` + shellLine + `"}`, claudeCode},
+	{"deferred", "claude", "ToolSearch", `{"query":"select:NotebookEdit","max_results":1}`, claudeCode}, // loads a tool
+	{"opencode", "opencode", "bash", `{"command":"` + shellLine + `"}`, opencode},
 }
 
-func codex(url string) (args, env []string) {
-	args = []string{"exec", "--skip-git-repo-check", "--sandbox", "workspace-write", "--model", "codex"}
+func codex(url, model string) (args, env []string) {
+	args = []string{"exec", "--skip-git-repo-check", "--sandbox", "workspace-write", "--model", model}
 	for _, setting := range []string{
 		`model_provider="evenpace"`,
 		`model_providers.evenpace={name="evenpace",wire_api="responses",base_url="` + url + `/v1"}`,
@@ -50,17 +51,17 @@ func codex(url string) (args, env []string) {
 	return append(args, task), nil
 }
 
-func claudeCode(url string) (args, env []string) {
-	return []string{"--print", task, "--model", "claude", "--allowedTools", "Bash"}, []string{
+func claudeCode(url, model string) (args, env []string) {
+	return []string{"--print", task, "--model", model, "--allowedTools", "Bash"}, []string{
 		"ANTHROPIC_BASE_URL=" + url, "ANTHROPIC_API_KEY=unused", "ENABLE_TOOL_SEARCH=true",
 		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1", "DISABLE_ERROR_REPORTING=1", "DISABLE_AUTOUPDATER=1",
 	}
 }
 
-func opencode(url string) (args, env []string) {
+func opencode(url, model string) (args, env []string) {
 	config := `{"autoupdate":false,"share":"disabled","enabled_providers":["evenpace"],"provider":{"evenpace":{
-		"npm":"@ai-sdk/openai-compatible","options":{"baseURL":"` + url + `/v1","apiKey":"unused"},"models":{"opencode":{}}}}}`
-	return []string{"run", "--pure", "--title", "check", "--model", "evenpace/opencode", task}, []string{
+		"npm":"@ai-sdk/openai-compatible","options":{"baseURL":"` + url + `/v1","apiKey":"unused"},"models":{"` + model + `":{}}}}}`
+	return []string{"run", "--pure", "--title", "check", "--model", "evenpace/" + model, task}, []string{
 		"OPENCODE_CONFIG_CONTENT=" + config, "OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1",
 		"OPENCODE_DISABLE_DEFAULT_PLUGINS=1", "OPENCODE_DISABLE_LSP_DOWNLOAD=1", "OPENCODE_DISABLE_SHARE=1", "npm_config_offline=true",
 	}
@@ -85,7 +86,7 @@ func (h *harness) installAgents(ctx context.Context) error {
 }
 
 // codingAgents has each agent work through a task: the model thinks and calls
-// the shell, the agent runs the command, and the model answers its result.
+// a tool, the agent runs it, and the model answers its result.
 func codingAgents(ctx context.Context, h *harness) error {
 	home := filepath.Join(h.work, "agents")
 	if err := os.Mkdir(home, 0o700); err != nil {
@@ -128,7 +129,7 @@ func (a agent) check(ctx context.Context, h *harness, s *testprocess.Program) er
 	if err != nil || !strings.Contains(output, lastWords) {
 		return errors.Join(err, fmt.Errorf("it should end with %q, and printed:\n%s", lastWords, output))
 	}
-	if _, err := os.Stat(filepath.Join(project, proofFile)); err != nil {
+	if _, err := os.Stat(filepath.Join(project, proofFile)); err != nil && strings.Contains(a.arguments, shellLine) {
 		return fmt.Errorf("it did not run the model's command: %w\n%s", err, output)
 	}
 	var last diagnose.Explanation
@@ -147,8 +148,8 @@ func (a agent) check(ctx context.Context, h *harness, s *testprocess.Program) er
 func (a agent) run(ctx context.Context, h *harness, url, home, project string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	args, env := a.invocation(url)
-	command := exec.CommandContext(ctx, filepath.Join(h.agentProject, "node_modules", ".bin", a.name), args...)
+	args, env := a.invocation(url, a.name)
+	command := exec.CommandContext(ctx, filepath.Join(h.agentProject, "node_modules", ".bin", a.program), args...)
 	command.Dir = project
 	command.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "DO_NOT_TRACK=1"}, env...)
 	command.WaitDelay = 5 * time.Second // a child of the agent's may hold its output open
@@ -164,7 +165,7 @@ func (a agent) model() testmodel.Spec {
 	return testmodel.Spec{
 		Context: 65536,
 		Layers:  1,
-		Answer: slices.Concat([]string{"<think>", "Use the shell.", "</think>"}, testmodel.ToolCall(a.tool, a.arguments),
+		Answer: slices.Concat([]string{"<think>", "Use a tool.", "</think>"}, testmodel.ToolCall(a.tool, a.arguments),
 			[]string{"<|im_end|>", cue, lastWords}),
 		Template: testmodel.Template +
 			`{%- if add_generation_prompt and messages | selectattr('role', 'equalto', 'tool') | list %}` + cue + `{%- endif %}`,
