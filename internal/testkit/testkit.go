@@ -20,8 +20,7 @@ func RepoPath(path string) string {
 // repository, and is kept in ../shared beside it. Tests skip where it is absent.
 func SharedPath(path string) string { return RepoPath(filepath.Join("..", "shared", path)) }
 
-// Program returns the first of names that is on PATH. Without any it skips the
-// test, or fails it where CI=true, so that CI never passes by skipping.
+// Program returns the first of names that is on PATH. Without any, it is Missing.
 func Program(t testing.TB, names ...string) string {
 	t.Helper()
 	for _, name := range names {
@@ -29,9 +28,16 @@ func Program(t testing.TB, names ...string) string {
 			return path
 		}
 	}
-	if os.Getenv("CI") == "true" {
-		t.Fatalf("%s is not on PATH; CI must install it", names[0])
-	}
-	t.Skipf("%s is not on PATH", names[0])
+	Missing(t, names[0]+" is not on PATH")
 	return ""
+}
+
+// Missing skips a test for want of something, or fails it where CI=true, so that
+// CI never passes by skipping.
+func Missing(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatal(why + "; CI must install it")
+	}
+	t.Skip(why)
 }

@@ -12,15 +12,24 @@ const (
 	Q8  Type = 8 // Q8_0: blocks of 32 signed bytes with one 16-bit scale
 )
 
+// The types that only a Header can describe.
+const (
+	Q4K   Type = 12
+	Q5K   Type = 13
+	Q6K   Type = 14
+	MXFP4 Type = 39
+)
+
 const q8BlockLen = 32
 
-// BlockLen is how many values are stored together. It must divide a row.
-func (t Type) BlockLen() int {
-	if t == Q8 {
-		return q8BlockLen
-	}
-	return 1
+// blocks says how many values each type stores together, and in how many bytes.
+var blocks = map[Type]struct{ values, bytes int64 }{
+	F32: {1, 4}, F16: {1, 2}, Q8: {q8BlockLen, 2 + q8BlockLen},
+	Q4K: {256, 144}, Q5K: {256, 176}, Q6K: {256, 210}, MXFP4: {32, 17},
 }
+
+// BlockLen is how many values are stored together. It must divide a row.
+func (t Type) BlockLen() int { return int(blocks[t].values) }
 
 // FileType is the value of general.file_type for a file that is mostly t.
 func (t Type) FileType() uint32 {
@@ -43,16 +52,7 @@ func (t Type) Largest() float32 {
 	}
 }
 
-func (t Type) size(values int64) int64 {
-	switch t {
-	case F16:
-		return values * 2
-	case Q8:
-		return values / q8BlockLen * (2 + q8BlockLen)
-	default:
-		return values * 4
-	}
-}
+func (t Type) size(values int64) int64 { return values / blocks[t].values * blocks[t].bytes }
 
 func (t Type) encode(b []byte, values []float32) []byte {
 	switch t {

@@ -17,7 +17,7 @@ const (
 )
 
 // Metadata holds a file's keys. A value is a string, bool, uint32, int32 or
-// float32, or a slice of string, int32 or float32.
+// float32, or a slice of string, bool, int32 or float32.
 type Metadata map[string]any
 
 // Tensor is a named array of weights.
@@ -41,7 +41,7 @@ func (t Tensor) Len() int64 {
 
 // Write writes one GGUF file. The same input gives the same bytes.
 func Write(w io.Writer, metadata Metadata, tensors []Tensor) error {
-	head, err := header(metadata, tensors)
+	head, _, err := Header(metadata, tensors)
 	if err != nil {
 		return err
 	}
@@ -51,6 +51,9 @@ func Write(w io.Writer, metadata Metadata, tensors []Tensor) error {
 	}
 	var encoded []byte
 	for _, tensor := range tensors {
+		if tensor.Type > Q8 {
+			return fmt.Errorf("tensor %s: cannot encode type %d", tensor.Name, tensor.Type)
+		}
 		var count int64
 		err := tensor.Values(func(values []float32) error {
 			if len(values)%tensor.Type.BlockLen() != 0 {
@@ -76,7 +79,8 @@ func Write(w io.Writer, metadata Metadata, tensors []Tensor) error {
 
 var le = binary.LittleEndian
 
-func header(metadata Metadata, tensors []Tensor) ([]byte, error) {
+// Header returns all that comes before the weights, and the size of the whole file.
+func Header(metadata Metadata, tensors []Tensor) ([]byte, int64, error) {
 	b := le.AppendUint32([]byte("GGUF"), version)
 	b = le.AppendUint64(b, uint64(len(tensors)))
 	b = le.AppendUint64(b, uint64(len(metadata)))
@@ -84,13 +88,13 @@ func header(metadata Metadata, tensors []Tensor) ([]byte, error) {
 		var err error
 		b, err = appendValue(appendString(b, key), metadata[key])
 		if err != nil {
-			return nil, fmt.Errorf("key %s: %w", key, err)
+			return nil, 0, fmt.Errorf("key %s: %w", key, err)
 		}
 	}
 	var offset int64
 	for _, tensor := range tensors {
 		if len(tensor.Shape) == 0 || tensor.Shape[0]%tensor.Type.BlockLen() != 0 {
-			return nil, fmt.Errorf("tensor %s: rows of shape %v are not a whole number of blocks", tensor.Name, tensor.Shape)
+			return nil, 0, fmt.Errorf("tensor %s: rows of shape %v are not a whole number of blocks", tensor.Name, tensor.Shape)
 		}
 		b = le.AppendUint32(appendString(b, tensor.Name), uint32(len(tensor.Shape)))
 		for _, dimension := range tensor.Shape {
@@ -100,7 +104,8 @@ func header(metadata Metadata, tensors []Tensor) ([]byte, error) {
 		size := tensor.Type.size(tensor.Len())
 		offset += size + int64(len(padding(size)))
 	}
-	return append(b, padding(int64(len(b)))...), nil
+	b = append(b, padding(int64(len(b)))...)
+	return b, int64(len(b)) + offset, nil
 }
 
 // The format's tags for metadata values.
@@ -123,6 +128,8 @@ func appendValue(b []byte, value any) ([]byte, error) {
 		b = le.AppendUint32(b, tagFloat32)
 	case bool:
 		b = le.AppendUint32(b, tagBool)
+	case []bool:
+		b = appendArrayHead(b, tagBool, len(v))
 	case []int32:
 		b = appendArrayHead(b, tagInt32, len(v))
 	case []float32:

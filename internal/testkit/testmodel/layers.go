@@ -25,9 +25,9 @@ func (m *model) constant(name string, value float32, shape ...int) {
 	m.add(name, shape, func(int, float32) float32 { return value })
 }
 
-// linear adds a matrix that multiplies the size of its input by gain.
-func (m *model) linear(name string, in, out int, gain float32) {
-	m.random(name+".weight", gain/float32(math.Sqrt(float64(in))), in, out)
+// linear adds a matrix that multiplies the size of its input by gain, or one for each expert.
+func (m *model) linear(name string, in, out int, gain float32, experts ...int) {
+	m.random(name+".weight", gain/float32(math.Sqrt(float64(in))), append([]int{in, out}, experts...)...)
 }
 
 func (m *model) sizes() {
@@ -117,9 +117,23 @@ func (m *model) decoderBlock(layer int) {
 	default:
 		m.constant(block+"ffn_norm.weight", 1, width)
 	}
+	if m.Experts > 0 {
+		m.mixture(block)
+		return
+	}
 	m.linear(block+"ffn_gate", width, m.FeedForward, 1)
 	m.linear(block+"ffn_up", width, m.FeedForward, 1)
 	m.linear(block+"ffn_down", m.FeedForward, width, 1)
+}
+
+func (m *model) mixture(block string) {
+	m.set("expert_count", m.Experts)
+	m.set("expert_used_count", 2)
+	width, inner := m.Embedding, m.FeedForward
+	m.linear(block+"ffn_gate_inp", width, m.Experts, 1)
+	m.linear(block+"ffn_gate_exps", width, inner, 1, m.Experts)
+	m.linear(block+"ffn_up_exps", width, inner, 1, m.Experts)
+	m.linear(block+"ffn_down_exps", inner, width, 1, m.Experts)
 }
 
 func (m *model) attention(block string) {

@@ -56,6 +56,7 @@ type Spec struct {
 	Layers      int    // 2, or 6 for Gemma3 and 4 for Qwen35
 	Embedding   int    // 128; a multiple of 128
 	FeedForward int    // twice Embedding
+	Experts     int    // none; they make a Llama a mixture that uses two at a time
 	Template    string // Template, for chat kinds
 	// Answer scripts a chat model: after a line break, such as the one that ends
 	// a chat's prompt, it says these pieces, a token each, and stops. They must
