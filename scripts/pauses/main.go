@@ -25,8 +25,8 @@ const (
 	modelName = "agent"
 	// sliceTime is what the scheduler aims at for one slice of a prompt.
 	sliceTime = 400 * time.Millisecond
-	// rowTimeout keeps a server that starves a request from holding up the run.
-	rowTimeout = 55 * time.Second
+	// timeLimit, for all rows together, ends a run on a server that starves a request.
+	timeLimit = 175 * time.Second
 )
 
 // The model is large enough for the engine's work to outweigh HTTP.
@@ -63,11 +63,13 @@ func run(ctx context.Context, dir, binary string) (err error) {
 	began := time.Now()
 	others := host.Observe(ctx, time.Second).Load.Others
 	missed := 0
+	ctx, cancel := context.WithTimeoutCause(ctx, timeLimit, errors.New("it ran out of time: the machine is busy, or a request is starved"))
+	defer cancel()
 	fmt.Print("| Case | Target | Result | Met |\n|---|---|---|---|\n")
 	for i, r := range rows {
 		result, met, err := r.measure(ctx, binary, filepath.Join(dir, fmt.Sprint("row-", i+1)))
 		if ctx.Err() != nil {
-			return ctx.Err()
+			return fmt.Errorf("%s: %w", r.what, context.Cause(ctx))
 		}
 		if err != nil {
 			result = fmt.Sprintf("error: %q", err)
@@ -88,8 +90,6 @@ func run(ctx context.Context, dir, binary string) (err error) {
 }
 
 func (r row) measure(ctx context.Context, binary, dir string) (string, bool, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, rowTimeout, errors.New("the row ran out of time"))
-	defer cancel()
 	// The engine's threads wait for one another, so the server and the clients get a CPU of their own.
 	s, err := testprocess.New(binary, dir, "EVENPACE_PARALLEL=4", "EVENPACE_WATCHDOG=false",
 		fmt.Sprint("EVENPACE_THREADS=", max(1, host.Threads()-1)), fmt.Sprint("EVENPACE_CONTEXT_LENGTH=", r.window))

@@ -127,6 +127,9 @@ func growOnce(ctx context.Context, s *testprocess.Server, byPrompt bool) (g grow
 	if err != nil {
 		return g, err
 	}
+	if before.Window != smallWindow {
+		return g, fmt.Errorf("the window is %d already, so there is no growth to time", before.Window)
+	}
 	from := time.Now()
 
 	if byPrompt {
