@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -23,7 +21,7 @@ func openCatalog(cmd *cobra.Command) (*catalog.Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	return models, models.SetExternal(slices.Sorted(maps.Keys(settings.Models)))
+	return models, models.Configure(settings)
 }
 
 // completeModels offers the models' names to the shell.

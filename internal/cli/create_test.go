@@ -25,7 +25,7 @@ func TestModelCommands(t *testing.T) {
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	weights := testmodel.Path(t, testmodel.Gemma3)
 	modelfile := filepath.Join(filepath.Dir(weights), "Modelfile")
-	text := "FROM " + filepath.Base(weights) + "\nSYSTEM Be brief.\nPARAMETER stop END\nPARAMETER num_gpu 0\n"
+	text := "FROM " + filepath.Base(weights) + "\nSYSTEM Be brief.\nPARAMETER stop END\nPARAMETER num_gpu 9\n"
 	if err := os.WriteFile(modelfile, []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
@@ -57,7 +57,7 @@ func TestModelCommands(t *testing.T) {
 		{run(newCpCommand, "brief"), "Error: usage: cp SOURCE DESTINATION"},
 		{run(newCpCommand, "brief", "me/twin:v1"), "copied"},
 		{run(newShowCommand, "me/twin:v1"), "gemma3, 6 layers, sliding-window attention"},
-		{run(newShowCommand, "me/twin:v1", "--modelfile"), "SYSTEM Be brief.\nPARAMETER num_gpu 0\nPARAMETER stop END\n"},
+		{run(newShowCommand, "me/twin:v1", "--modelfile"), "SYSTEM Be brief.\nPARAMETER num_gpu 9\nPARAMETER stop END\n"},
 		{run(newShowCommand, "plain", "--json"), `"general.architecture": "gemma3"`},
 		{run(newShowCommand, "twin"), "did you mean me/twin:v1?"},
 		{run(newLsCommand, "TWIN"), "\nme/twin:v1 "},

@@ -93,8 +93,10 @@ func processorOf(m infer.ModelStatus) string {
 		return "-"
 	case m.GPULayers == 0 && m.VRAMBytes == 0:
 		return "CPU"
-	case m.GPULayers >= m.Layers:
+	case m.WhollyOnGPU():
 		return "GPU"
+	case m.GPULayers >= m.Layers:
+		return fmt.Sprintf("%.0f%% on GPU, experts on CPU", 100*m.GPUShare)
 	}
 	return fmt.Sprintf("%d/%d layers on GPU", m.GPULayers, m.Layers)
 }

@@ -26,12 +26,13 @@ const fileVersion = 1
 // file is config.yaml, read from its syntax tree so that every value keeps its
 // line, and its spelling: a key of 007 is not the number 7.
 type file struct {
-	path    string
-	lines   []string
-	decoder *yaml.Decoder
-	values  map[string]value
-	models  map[string]ExternalModel
-	errs    []error
+	path          string
+	lines         []string
+	decoder       *yaml.Decoder
+	values        map[string]value
+	models        map[string]ExternalModel
+	modelSettings map[string]ModelSettings
+	errs          []error
 }
 
 // entry is one key of a mapping. Its value is nil where none was written.

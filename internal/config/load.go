@@ -35,6 +35,7 @@ func Load(flags map[string]string) (Settings, error) {
 	s := Default(home)
 	s.OllamaModels = findOllamaStore()
 	s.Models = file.models
+	s.ModelSettings = file.modelSettings
 	errs := file.errs
 	for _, key := range Keys {
 		v, ok := key.lookUp(flags, file)

@@ -12,7 +12,7 @@ import (
 
 const portPlaceholder = "${PORT}"
 
-var modelKeys = []string{"command", "env", "url", "model", "api_key", "memory", "vram"}
+var externalKeys = []string{"command", "env", "url", "model", "api_key", "memory", "vram"}
 
 func (f *file) readModels(models entry) {
 	f.models = map[string]ExternalModel{}
@@ -26,18 +26,50 @@ func (f *file) readModels(models entry) {
 			f.fail(e.key, "%q cannot name a model: use letters, digits and _ - .", e.name)
 		}
 		seen[folded] = e.name
-		before := len(f.errs)
-		model := f.readModel(e)
-		if len(f.errs) == before {
-			f.checkModel(e, model)
-		}
-		f.models[e.name] = model
+		f.readModel(e)
 	}
 }
 
-func (f *file) readModel(model entry) ExternalModel {
-	var m ExternalModel
+// readModel reads the settings of one of our own models, or a model on another engine.
+func (f *file) readModel(model entry) {
+	before := len(f.errs)
+	var settings ModelSettings
+	var own, external []entry
 	for _, e := range f.mapping(model.value, "model "+model.name) {
+		switch {
+		case slices.Contains(externalKeys, e.name):
+			external = append(external, e)
+		case slices.Contains(ownEngineKeys, e.name):
+			own = append(own, e)
+			f.readModelSetting(e, &settings)
+		case e.name == "keep_alive":
+			f.readModelSetting(e, &settings)
+		default:
+			f.unknown(e, slices.Concat(externalKeys, ownEngineKeys, []string{"keep_alive"}))
+		}
+	}
+	if len(own) > 0 || settings.KeepAlive != nil {
+		if f.modelSettings == nil {
+			f.modelSettings = map[string]ModelSettings{}
+		}
+		f.modelSettings[model.name] = settings
+		if len(external) == 0 {
+			return
+		}
+	}
+	m := f.readExternal(external)
+	if len(f.errs) == before {
+		f.checkModel(model, m)
+	}
+	if len(f.errs) == before && len(own) > 0 {
+		f.fail(own[0].key, "%s is for models on evenpace's own engine: set it in the engine of %s", own[0].name, model.name)
+	}
+	f.models[model.name] = m
+}
+
+func (f *file) readExternal(entries []entry) ExternalModel {
+	var m ExternalModel
+	for _, e := range entries {
 		switch e.name {
 		case "command":
 			if list, ok := e.value.(*ast.SequenceNode); ok {
@@ -66,8 +98,6 @@ func (f *file) readModel(model entry) ExternalModel {
 			m.Memory = f.size(e)
 		case "vram":
 			m.VRAM = f.size(e)
-		default:
-			f.unknown(e, modelKeys)
 		}
 	}
 	return m
@@ -85,7 +115,7 @@ func (f *file) checkModel(e entry, m ExternalModel) {
 	hasPort := func(text string) bool { return strings.Contains(text, portPlaceholder) }
 	switch {
 	case len(m.Command) == 0 && m.URL == "":
-		f.fail(e.key, "model %s needs a command or a url", e.name)
+		f.fail(e.key, "model %s needs a command or a url, or settings such as context_length", e.name)
 	case len(m.Command) > 0 && m.URL != "":
 		f.fail(e.key, "model %s has both a command and a url: keep one", e.name)
 	case m.URL != "" && len(m.Env) > 0:

@@ -44,7 +44,9 @@ type Settings struct {
 	Watchdog  bool
 	Debug     bool
 
-	Models map[string]ExternalModel
+	// Both are by the name under "models" in config.yaml.
+	Models        map[string]ExternalModel
+	ModelSettings map[string]ModelSettings
 }
 
 // Default returns the settings of a user who has set nothing. It reads nothing

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"github.com/evenpace/evenpace/internal/models/catalog"
@@ -18,14 +19,15 @@ type Backend interface {
 type Launcher interface {
 	// Needs returns at once.
 	Needs() Needs
+	// Devices lists the GPUs that it can use, with what is free on each at this
+	// moment. It may run a program, and must not be called under a lock.
+	Devices(ctx context.Context) ([]Device, error)
 	// Start returns once the engine is ready. ctx bounds only that.
 	Start(ctx context.Context, spec Spec) (Engine, error)
 }
 
 // Needs is what planning must know of an engine before it starts.
 type Needs struct {
-	GPUs map[string]int64 // the free bytes of each device that it can use
-
 	MaxSlots    int // zero is no limit
 	Checkpoints int // copies of its fixed-size state that each slot keeps in RAM
 
@@ -36,6 +38,17 @@ type Needs struct {
 	// Unmanaged is true for an engine that someone else starts and stops.
 	Unmanaged bool
 }
+
+// Device is a GPU.
+type Device struct {
+	ID, Name    string
+	Total, Free int64
+	// Integrated is true where its memory is the machine's RAM.
+	Integrated bool
+}
+
+// ErrOutOfMemory is in the chain of an error that means a load found too little memory.
+var ErrOutOfMemory = errors.New("there is not enough memory")
 
 // Memory is an amount of RAM and of GPU memory, in bytes.
 type Memory struct{ RAM, VRAM int64 }
@@ -51,9 +64,10 @@ type Shape struct {
 type Spec struct {
 	Shape
 	Threads int
-	// GPUs gives the share of the layers that each device takes. With Partial
-	// they do not all fit, and the engine leaves the rest on the CPU.
-	GPUs    map[string]int64
-	Partial bool
-	Output  io.Writer // gets all that the engine prints
+	// Margins names the GPUs to use, and how many bytes to leave free on each. The
+	// engine places its own tensors, and leaves on the CPU what does not fit.
+	Margins map[string]int64
+	// ProjectorOnCPU saves the GPU's memory for the language model.
+	ProjectorOnCPU bool
+	Output         io.Writer // gets all that the engine prints
 }

@@ -99,6 +99,15 @@ type Info struct {
 	Threads  int
 
 	Layers, GPULayers int
+	// GPUShare is how much of the weights that could be on a GPU is there, from 0
+	// to 1. It is below 1 with every layer there, if experts are on the CPU.
+	GPUShare float64
+	// Devices is what it took of each GPU, in bytes, by its own account.
+	Devices map[string]int64
+	// Checkpoints is how many each slot keeps.
+	Checkpoints int
+	// Warnings are for the user, about how it was started.
+	Warnings []string
 	// Measured is what an engine that sizes itself was seen to take.
 	Measured Memory
 }

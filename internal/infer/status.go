@@ -41,15 +41,18 @@ type ModelStatus struct {
 
 	RAMBytes  int64 `json:"ram_bytes"`
 	VRAMBytes int64 `json:"vram_bytes"`
-	GPULayers int   `json:"gpu_layers"`
-	Layers    int   `json:"layers"`
-	Threads   int   `json:"threads"`
-	Window    int   `json:"window"`
-	Slots     int   `json:"slots"`
-	KVTokens  int   `json:"kv_tokens"` // the size of the KV pool
-	KVUsed    int   `json:"kv_used"`   // what running requests hold or have reserved
-	Running   int   `json:"running"`
-	Waiting   int   `json:"waiting"`
+	// Devices is VRAMBytes by GPU, and GPUShare how much of the weights is there, from 0 to 1.
+	Devices   map[string]int64 `json:"devices,omitempty"`
+	GPUShare  float64          `json:"gpu_share"`
+	GPULayers int              `json:"gpu_layers"`
+	Layers    int              `json:"layers"`
+	Threads   int              `json:"threads"`
+	Window    int              `json:"window"`
+	Slots     int              `json:"slots"`
+	KVTokens  int              `json:"kv_tokens"` // the size of the KV pool
+	KVUsed    int              `json:"kv_used"`   // what running requests hold or have reserved
+	Running   int              `json:"running"`
+	Waiting   int              `json:"waiting"`
 	// Stalled is true while there is work and tokens are overdue.
 	Stalled bool `json:"stalled"`
 	// Unmanaged is true for an engine that we watch but never restart.
@@ -58,3 +61,9 @@ type ModelStatus struct {
 
 // Names lists the model and those that share its engine.
 func (s ModelStatus) Names() []string { return append([]string{s.Name}, s.SharedWith...) }
+
+// WhollyOnGPU reports whether the CPU has no part of the model to compute.
+func (s ModelStatus) WhollyOnGPU() bool {
+	expertsOnCPU := s.GPUShare > 0 && s.GPUShare < 1
+	return (s.GPULayers > 0 || s.VRAMBytes > 0) && s.GPULayers >= s.Layers && !expertsOnCPU
+}

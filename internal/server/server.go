@@ -8,11 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"time"
 
@@ -61,8 +59,13 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Ser
 	if err != nil {
 		return nil, err
 	}
-	if err := models.SetExternal(slices.Collect(maps.Keys(settings.Models))); err != nil {
+	if err := models.Configure(settings); err != nil {
 		return nil, err
+	}
+	for name := range settings.ModelSettings {
+		if _, err := models.Get(name); err != nil {
+			log.Warn("config.yaml has settings for a model that cannot be used now", "error", err)
+		}
 	}
 	cache, err := promptcache.Open(promptcache.Dir(settings.Home), promptcache.Limits{
 		Size: settings.CacheSize, MaxAge: settings.CacheMaxAge, DailyWrites: settings.CacheDailyWrites,

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"strings"
 	"time"
@@ -58,7 +59,7 @@ func (s *sinks) Event(e timing.Event) {
 
 	level, line := slog.LevelInfo, []any{"model", e.Model, "reason", e.Reason, "took", short(e.Duration)}
 	if e.Window > 0 {
-		line = append(line, "window", e.Window, "threads", e.Threads, "layers", e.Layers, "gpu_layers", e.GPULayers)
+		line = append(line, "window", e.Window, "threads", e.Threads, "layers", e.Layers, "gpu_layers", e.GPULayers, "gpu_share", fmt.Sprintf("%.2f", e.GPUShare))
 	}
 	if e.Detail != "" {
 		level, line = slog.LevelError, append(line, "error", e.Detail)

@@ -99,7 +99,7 @@ func (s *Routes) running(x *httpio.Exchange) error {
 		}
 		// Clients read any size beyond size_vram as layers left on the CPU.
 		size := status.RAMBytes + status.VRAMBytes
-		if status.VRAMBytes > 0 && status.GPULayers >= status.Layers {
+		if status.VRAMBytes > 0 && status.WhollyOnGPU() {
 			size = status.VRAMBytes
 		}
 		for _, name := range status.Names() {

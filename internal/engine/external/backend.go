@@ -29,13 +29,9 @@ func NewBackend(models map[string]config.ExternalModel) *Backend {
 func (b *Backend) Launcher(_ context.Context, model catalog.Model) (engine.Launcher, error) {
 	settings := b.models[model.ExternalKey]
 	needs := engine.Needs{
-		GPUs:      map[string]int64{},
 		SelfSized: true,
 		Stated:    engine.Memory{RAM: settings.Memory, VRAM: settings.VRAM},
 		Unmanaged: settings.URL != "",
-	}
-	for i, gpu := range b.gpus() {
-		needs.GPUs[fmt.Sprint("CUDA", i)] = gpu.Free
 	}
 	if len(settings.Command) > 0 && needs.Stated == (engine.Memory{}) {
 		needs.Guessed.RAM, needs.Guessed.VRAM = estimate(settings.Command, b.gpus())
@@ -50,6 +46,14 @@ type launcher struct {
 }
 
 func (l launcher) Needs() engine.Needs { return l.needs }
+
+func (l launcher) Devices(ctx context.Context) (devices []engine.Device, _ error) {
+	gpus, _ := host.GPUs(ctx) // without them, only RAM is planned
+	for i, gpu := range gpus {
+		devices = append(devices, engine.Device{ID: fmt.Sprint("CUDA", i), Name: gpu.Name, Total: gpu.Total, Free: gpu.Free})
+	}
+	return devices, nil
+}
 
 func (l launcher) Start(ctx context.Context, spec engine.Spec) (engine.Engine, error) {
 	return Start(ctx, l.name, l.settings, spec.Output)

@@ -1,6 +1,7 @@
 package llamacpp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -71,7 +72,7 @@ func (b *Backend) Launcher(ctx context.Context, model catalog.Model) (engine.Lau
 	}
 	return Launch{
 		Build: s.build, Model: model, SaveDir: b.saveDir,
-		FlashAttention: b.settings.FlashAttention, KVCacheType: b.settings.KVCacheType,
+		FlashAttention: b.settings.FlashAttention, KVCacheType: cmp.Or(model.Settings.KVCacheType, b.settings.KVCacheType),
 	}, nil
 }
 

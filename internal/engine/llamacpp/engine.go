@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -63,7 +64,7 @@ func Start(ctx context.Context, launch Launch) (*Engine, error) {
 }
 
 func start(ctx context.Context, launch Launch, template string) (*Engine, error) {
-	e := &Engine{log: &log{}, checkpoints: launch.hasCheckpoints()}
+	e := &Engine{log: newLog(), checkpoints: launch.hasCheckpoints()}
 	if err := os.MkdirAll(launch.SaveDir, 0o700); err != nil { // it may have been cleared by hand
 		return nil, err
 	}
@@ -85,7 +86,7 @@ func start(ctx context.Context, launch Launch, template string) (*Engine, error)
 	e.child, err = process.Start(process.Spec{
 		Path:   launch.Build.Path,
 		Args:   append(arguments, address...),
-		Env:    slices.Concat(environment(), launch.Build.Env, []string{"LLAMA_API_KEY=" + e.client.Key}),
+		Env:    slices.Concat(environment(), launch.Build.Env, launch.Build.HideConfig(), []string{"LLAMA_API_KEY=" + e.client.Key}),
 		Output: io.MultiWriter(e.log, launch.Output),
 	})
 	if err != nil {
@@ -96,6 +97,7 @@ func start(ctx context.Context, launch Launch, template string) (*Engine, error)
 		e.Stop()
 		return nil, err
 	}
+	e.log.awaitLoaded(ctx, e.child.Done())
 	if err := e.describe(ctx, launch); err != nil {
 		e.Stop()
 		return nil, err
@@ -182,10 +184,20 @@ func (e *Engine) describe(ctx context.Context, launch Launch) error {
 		Threads: launch.Threads, Layers: launch.Model.Header.Layers,
 		ImageMarker: props.MediaMarker, SavesCheckpoints: e.recent, ContinuesChats: e.recent,
 	}
-	if onGPU, layers := e.log.placement(); layers > 0 {
-		e.info.GPULayers, e.info.Layers = onGPU, layers
+	load := e.log.load()
+	e.info.Checkpoints = launch.checkpoints()
+	e.info.Layers = cmp.Or(load.layers, e.info.Layers)
+	e.info.Devices, e.info.GPUShare = measure(load.buffers, slices.Collect(maps.Keys(launch.Margins)), launch.Model.Header)
+	if e.info.GPUShare > 0 {
+		e.info.GPULayers = load.gpuLayers
 	}
-	e.info.Setup = digest(launch.layout(), e.info.GPULayers, len(launch.GPUs))
+	for _, file := range load.configFiles {
+		e.info.Warnings = append(e.info.Warnings, "the engine took options from "+file+", which evenpace cannot turn off; move them to args in config.yaml")
+	}
+	e.info.Setup = digest(launch.layout(), e.info.GPULayers, len(launch.Margins))
+	if share := e.info.GPUShare; share > 0 && share < 1 {
+		e.info.Setup = digest(e.info.Setup, int(20*share))
+	}
 	if e.canErase {
 		e.info.Layout = launch.layout()
 	}

@@ -16,8 +16,18 @@ import (
 )
 
 // checkpoints is how many copies of its sliding-window or recurrent state each
-// slot keeps in RAM.
-const checkpoints = 6
+// slot keeps in RAM, and puts in a saved conversation. Three reach back over the
+// opening of the last answer. More reach earlier turns, and are kept where they are small.
+func (l Launch) checkpoints() int {
+	const most, fewest, room = 6, 3, 1 << 30
+	switch {
+	case !l.hasCheckpoints():
+		return 0
+	case most*l.Model.Header.StateBytes > room:
+		return fewest
+	}
+	return most
+}
 
 // firstSharedSlidingBuild is the oldest build known to run several conversations
 // of a sliding-window model in one KV pool. Build 9222 aborts on that.
@@ -36,10 +46,7 @@ type Launch struct {
 
 // Needs says what this build can do with this model.
 func (l Launch) Needs() engine.Needs {
-	needs := engine.Needs{GPUs: map[string]int64{}, Checkpoints: checkpoints}
-	for _, device := range l.Build.Devices {
-		needs.GPUs[device.ID] = device.Free
-	}
+	needs := engine.Needs{Checkpoints: l.checkpoints()}
 	// A build from a source archive does not know its number. This flag is as recent.
 	recent := l.Build.Number >= firstSharedSlidingBuild || l.Build.Has("--load-mode")
 	if l.Model.Header.Attention == catalog.SlidingWindow && !recent {
@@ -76,7 +83,7 @@ func (l Launch) arguments() []string {
 	// Never --swa-full: in a shared pool, one slot overwrites what another is
 	// later rewound to, and the engine answers wrongly.
 	if l.hasCheckpoints() {
-		args = append(args, "--ctx-checkpoints", strconv.Itoa(checkpoints))
+		args = append(args, "--ctx-checkpoints", strconv.Itoa(l.checkpoints()))
 		if l.Build.Has("--checkpoint-min-step") {
 			args = append(args, "--checkpoint-min-step", "0")
 		} else {
@@ -105,26 +112,17 @@ func (l Launch) arguments() []string {
 	if l.KVCacheType != "" {
 		args = append(args, "--cache-type-k", l.KVCacheType, "--cache-type-v", l.KVCacheType)
 	}
-	return append(args, l.placement()...)
-}
-
-func (l Launch) placement() []string {
-	if l.Partial {
-		return []string{"--fit", "on"}
-	}
-	args := []string{"--fit", "off"}
-	var devices, shares []string
-	for _, device := range l.Build.Devices {
-		if share := l.GPUs[device.ID]; share > 0 {
-			devices = append(devices, device.ID)
-			shares = append(shares, strconv.FormatInt(share>>20+1, 10))
+	if model.Draft != nil {
+		args = append(args, "--model-draft", model.Draft.Weights)
+		if l.Build.Has("--spec-type") {
+			args = append(args, "--spec-type", cmp.Or(draftTypes[model.Draft.Header.Architecture], "draft-simple"))
 		}
 	}
-	if len(devices) == 0 {
-		return args
-	}
-	return append(args, "--n-gpu-layers", "999", "--device", strings.Join(devices, ","), "--tensor-split", strings.Join(shares, ","))
+	return slices.Concat(args, l.deviceArguments(), model.Settings.Args)
 }
+
+// draftTypes are the kinds of speculation for drafts that are not whole models.
+var draftTypes = map[string]string{"eagle3": "draft-eagle3", "dflash": "draft-dflash", "gemma4-assistant": "draft-mtp"}
 
 // layout names all that the meaning of a saved state depends on. The engine
 // takes options from its environment too, and those may change it.
@@ -134,6 +132,10 @@ func (l Launch) layout() string {
 	if l.Model.Header.Attention == catalog.SlidingWindow {
 		// What was saved under --swa-full may be damaged, and must never match.
 		options = append(options, "checkpoints")
+	}
+	options = append(options, l.Model.Settings.Args...)
+	if l.Model.Draft != nil {
+		options = append(options, l.Model.Draft.Weights)
 	}
 	return digest(l.Model.FilesDigest, l.Model.MetadataOverrides, l.Build.ID, l.FlashAttention, cmp.Or(l.KVCacheType, "f16"), options)
 }

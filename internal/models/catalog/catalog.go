@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/agnivade/levenshtein"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -29,9 +29,10 @@ type Catalog struct {
 	reading singleflight.Group
 
 	mu       sync.RWMutex
-	external map[string]Model   // by Name.key
-	loaded   map[string]loaded  // by Name.key
-	headers  map[string]weights // by the path of a blob, whose content never changes
+	external map[string]Model                // by Name.key
+	settings map[string]config.ModelSettings // by Name.key
+	loaded   map[string]loaded               // by Name.key
+	headers  map[string]weights              // by the path of a blob, whose content never changes
 }
 
 // loaded is a model, and the file that defined it as that file then stood.
@@ -74,30 +75,6 @@ func Open(home, ollamaDir string) (*Catalog, error) {
 	return c, nil
 }
 
-// SetExternal replaces the names that config.yaml hands to other engines.
-func (c *Catalog) SetExternal(names []string) error {
-	external := map[string]Model{}
-	for _, text := range names {
-		name, err := ParseName(text)
-		if err != nil {
-			return fmt.Errorf("models in config.yaml: %w", err)
-		}
-		if other, ok := external[name.key()]; ok {
-			return fmt.Errorf("models in config.yaml: %q and %q are the same name", other.ExternalKey, text)
-		}
-		digest := hashOf([]byte("external " + name.key()))
-		external[name.key()] = Model{
-			Name: name.String(), Digest: digest, FilesDigest: digest, Modified: time.Now(),
-			Capabilities: []Capability{Completion, Tools},
-			External:     true, ExternalKey: text,
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.external = external
-	return nil
-}
-
 // Get returns the model with that name, or an infer.NotFound error. While the
 // model is unchanged it costs a few stat calls, and reads nothing.
 func (c *Catalog) Get(name string) (Model, error) {
@@ -121,6 +98,18 @@ func (c *Catalog) find(text string) (loaded, error) {
 // lookUp finds a model in any of its three places. ollamaPath is its manifest
 // in Ollama's store, where the caller knows it already.
 func (c *Catalog) lookUp(name Name, ollamaPath string) (found loaded, ok bool, err error) {
+	found, ok, err = c.lookUpStored(name, ollamaPath)
+	if !ok {
+		return found, ok, err
+	}
+	found.model, err = c.configured(name, found)
+	if err != nil {
+		return loaded{}, false, infer.Errorf(infer.Invalid, "model '%s' cannot be used with its settings in config.yaml: %v", name, err)
+	}
+	return found, true, nil
+}
+
+func (c *Catalog) lookUpStored(name Name, ollamaPath string) (found loaded, ok bool, err error) {
 	key := name.key()
 	c.mu.RLock()
 	external, isExternal := c.external[key]

@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/gguf"
 )
@@ -237,13 +238,13 @@ func TestPutBlobKeepsNothingWrong(t *testing.T) {
 func TestExternalNames(t *testing.T) {
 	c := must(Open(t.TempDir(), ""))
 	must(createFrom(c, "big", llama("")))
-	check(c.SetExternal([]string{"Big"}))
+	check(c.Configure(config.Settings{Models: map[string]config.ExternalModel{"Big": {}}}))
 	if all := must(c.List()); len(all) != 1 || !all[0].External || all[0].ExternalKey != "Big" || !all[0].Can(Embedding) {
 		t.Errorf("List: %+v", all)
 	}
 	wantError(t, c.Remove("big"), infer.Invalid, "config.yaml")
 	wantError(t, c.Copy("big", "other"), infer.Invalid, "config.yaml")
-	wantError(t, c.SetExternal([]string{"a", "A:latest"}), infer.Internal, "the same name")
+	wantError(t, c.Configure(config.Settings{Models: map[string]config.ExternalModel{"a": {}, "A:latest": {}}}), infer.Internal, "the same name")
 }
 
 func TestDamageIsReportedAndContained(t *testing.T) {

@@ -196,6 +196,7 @@ func describe(g ggufFile) (weights, error) {
 	if err := measureMemory(&w.header, a); err != nil {
 		return weights{}, err
 	}
+	measureWeights(&w.header, g)
 	switch {
 	case a.PoolingType == rankPooling || g.hasTensor("cls.output.") || g.hasTensor("cls.weight") && !g.has("*.pooling_type"):
 		w.purpose = Rerank

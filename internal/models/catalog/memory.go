@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 
 	parser "github.com/gpustack/gguf-parser-go"
 )
@@ -52,6 +53,7 @@ func measureMemory(h *Header, a parser.GGUFArchitecture) error {
 	}
 	h.KVBytesPerToken = int64(kv)
 	h.StateBytes = int64(state)
+	h.SlidingBytesPerToken = int64(slidingKV)
 	switch {
 	case a.AttentionRecurrent || layerState > 0:
 		h.Attention = Recurrent
@@ -59,6 +61,24 @@ func measureMemory(h *Header, a parser.GGUFArchitecture) error {
 		h.Attention = SlidingWindow
 	}
 	return nil
+}
+
+// measureWeights sorts the tensors by where llama.cpp can put them.
+func measureWeights(h *Header, g ggufFile) {
+	for _, tensor := range g.TensorInfos {
+		bytes := int64(tensor.Bytes())
+		h.WeightBytes += bytes
+		isInput := tensor.Name == "token_embd.weight" || tensor.Name == "per_layer_token_embd.weight"
+		if isInput {
+			h.InputBytes += bytes
+		}
+		if !isInput || tensor.Name == "token_embd.weight" && !g.hasTensor("output.weight") {
+			h.GPUWeightBytes += bytes
+		}
+		if strings.HasSuffix(tensor.Name, "_exps.weight") {
+			h.ExpertBytes += bytes
+		}
+	}
 }
 
 // slides reports whether a layer has a sliding window. Where the parser knows no

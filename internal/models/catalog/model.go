@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
 )
 
@@ -56,6 +57,12 @@ type Header struct {
 	// StateBytes is what one conversation costs whatever its length: its recurrent
 	// state, and the F16 cache of its sliding-window layers.
 	StateBytes int64
+	// SlidingBytesPerToken is the part of that which each token in the window takes.
+	SlidingBytesPerToken int64
+	// WeightBytes is the size of its tensors. InputBytes of those are embeddings,
+	// which stay in RAM, and GPUWeightBytes can go on a GPU: embeddings that also
+	// make the output count in both. ExpertBytes is for a mixture's experts.
+	WeightBytes, InputBytes, GPUWeightBytes, ExpertBytes int64
 }
 
 // ParameterSize is the parameter count as Ollama writes it, such as "8.0B".
@@ -115,6 +122,10 @@ type Model struct {
 	// FileParameters is the sampling that the GGUF file recommends, under Ollama's names.
 	FileParameters map[string]json.RawMessage
 	License        []string
+
+	// Settings are its own in config.yaml, and Draft the model that they name to guess ahead for it.
+	Settings config.ModelSettings
+	Draft    *Model
 
 	Capabilities []Capability
 	// External is true for a model that config.yaml hands to another engine.

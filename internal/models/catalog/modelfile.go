@@ -208,6 +208,7 @@ func (f *Modelfile) setParameter(key, text string, line int) error {
 	// A key that ParseOptions knows is one whose wrong value it refuses.
 	_, knownKey := infer.ParseOptions(map[string]json.RawMessage{key: json.RawMessage("{}")})
 	switch {
+	case key == "num_gpu" && value == 0.0: // it keeps the model on the CPU
 	case len(options.LoadHints) > 0:
 		f.Ignored = append(f.Ignored, fmt.Sprintf("line %d: %s is a load setting, and those are the server's", line, key))
 	case slices.Contains(ignoredParameters, key):

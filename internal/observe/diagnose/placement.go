@@ -19,8 +19,14 @@ func (s *subject) loadsByModel() [][]timing.Event {
 	return groupBy(loads, func(e *timing.Event) string { return e.Model })
 }
 
-func onCPU(load timing.Event) bool       { return load.Layers > 0 && load.GPULayers == 0 }
-func partlyOnCPU(load timing.Event) bool { return load.GPULayers > 0 && load.GPULayers < load.Layers }
+func onCPU(load timing.Event) bool { return load.Layers > 0 && load.GPULayers == 0 }
+func partlyOnCPU(load timing.Event) bool {
+	return load.GPULayers > 0 && load.GPULayers < load.Layers || expertsOnCPU(load)
+}
+
+func expertsOnCPU(load timing.Event) bool {
+	return load.GPULayers >= load.Layers && load.GPUShare > 0 && load.GPUShare < 1
+}
 
 func placement(s *subject) {
 	for _, loads := range s.loadsByModel() {
@@ -70,6 +76,9 @@ func (s *subject) reportSplit(t tally, loads []timing.Event) {
 	load := t.last
 	f := t.finding(PartialOffload, Warning, "Only %d of %d layers were on the GPU%s. The rest run on the CPU, which sets the pace.",
 		load.GPULayers, load.Layers, ofLoads(t.count, loads))
+	if expertsOnCPU(load) {
+		f.Summary = fmt.Sprintf("Only %.0f%% of the weights were on the GPU%s. The rest are experts, which run on the CPU.", 100*load.GPUShare, ofLoads(t.count, loads))
+	}
 	if now, earlier := load.Logged.FreeVRAM, load.Logged.EarlierVRAM; now > 0 && now < earlier*9/10 {
 		f.Summary += fmt.Sprintf(" It had fitted with %s of GPU memory free; now %s was, so something else holds the rest.",
 			sizeText(earlier), sizeText(now))
@@ -105,7 +114,7 @@ func (s *subject) lostToPlacement(loads []timing.Event, isBad func(timing.Event)
 		}
 		if load := loads[next-1]; isBad(load) {
 			bad = append(bad, r)
-		} else if load.Layers > 0 && load.GPULayers == load.Layers {
+		} else if load.Layers > 0 && !onCPU(load) && !partlyOnCPU(load) {
 			good = append(good, r)
 		}
 	}
@@ -135,7 +144,7 @@ func cpuWork(s *subject) {
 	var oversubscribed, unoptimized, swapped tally
 	for _, load := range s.Events {
 		logged := load.Logged
-		if load.Kind != timing.Loaded || load.Layers > 0 && load.GPULayers == load.Layers {
+		if load.Kind != timing.Loaded || load.Layers > 0 && !onCPU(load) && !partlyOnCPU(load) {
 			continue
 		}
 		if logged.CPUs > 0 && load.Threads > logged.CPUs {

@@ -46,6 +46,8 @@ func (c requestCase) placement() []Finding {
 	case e.GPUExpected && onCPU(e):
 		code = CPUFallback
 		summary = "The model ran on the CPU, although this machine has a GPU."
+	case expertsOnCPU(e):
+		summary = fmt.Sprintf("Only %.0f%% of the model's weights were on the GPU; the rest are experts, which ran on the CPU.", 100*e.GPUShare)
 	case !partlyOnCPU(e):
 		return nil
 	}

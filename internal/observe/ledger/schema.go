@@ -35,7 +35,8 @@ ALTER TABLE requests ADD COLUMN asked_model TEXT DEFAULT '';
 ALTER TABLE requests ADD COLUMN paused_ns INTEGER DEFAULT 0;
 ALTER TABLE requests ADD COLUMN pause_reason TEXT DEFAULT '';
 ALTER TABLE requests ADD COLUMN queue_reason TEXT DEFAULT '';
-ALTER TABLE requests ADD COLUMN prompt_shared INTEGER DEFAULT 0;`,
+ALTER TABLE requests ADD COLUMN prompt_shared INTEGER DEFAULT 0;
+ALTER TABLE events ADD COLUMN gpu_share REAL DEFAULT 0;`,
 }
 
 // table maps the fields of a T to columns.
@@ -64,6 +65,7 @@ var events = table[timing.Event]{"events", func(e *timing.Event) map[string]any 
 	return map[string]any{
 		"kind": &e.Kind, "model": &e.Model, "at_ns": (*unixNanos)(&e.At), "duration_ns": &e.Duration, "reason": &e.Reason, "detail": &e.Detail,
 		"layers": &e.Layers, "gpu_layers": &e.GPULayers, "gpu_expected": &e.GPUExpected, "window_tokens": &e.Window, "threads": &e.Threads,
+		"gpu_share": &e.GPUShare,
 	}
 }}
 

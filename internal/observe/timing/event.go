@@ -52,8 +52,10 @@ type Event struct {
 	// Placement, on Loaded. GPUExpected is true where the machine has a GPU
 	// that this engine could use.
 	Layers, GPULayers int
-	GPUExpected       bool
-	Window, Threads   int
+	// GPUShare is how much of the weights is on a GPU, from 0 to 1. With layers there, zero is unknown.
+	GPUShare        float64
+	GPUExpected     bool
+	Window, Threads int
 
 	Logged LoggedEvent
 }

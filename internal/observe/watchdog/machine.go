@@ -53,7 +53,7 @@ func usesGPU(status infer.ModelStatus) bool { return status.GPULayers > 0 || sta
 // busyThreads is how many CPUs an engine needs to keep its speed.
 func busyThreads(status infer.ModelStatus, cpu host.CPU) int {
 	switch {
-	case usesGPU(status) && status.GPULayers >= status.Layers:
+	case status.WhollyOnGPU():
 		return 1 // to feed the GPU
 	case status.Threads > 0:
 		return status.Threads

@@ -13,6 +13,7 @@ import (
 type Resident struct {
 	Placed   Devices
 	Leaving  bool
+	Asleep   bool // in standby, but its engine still holds memory
 	Busy     bool
 	Pinned   bool // keep_alive asked for it to stay for ever
 	Idle     time.Duration
@@ -25,7 +26,7 @@ func (r Resident) staleness() float64 { return r.Idle.Seconds() / (1 + r.LoadTim
 // priority is higher for a model that should be evicted later.
 func (r Resident) priority() int {
 	switch {
-	case r.Leaving:
+	case r.Leaving || r.Asleep:
 		return 0
 	case r.Busy:
 		return 3
@@ -40,9 +41,7 @@ func (r Resident) priority() int {
 // even alone, all must go and placed is nil. maxModels may be zero for no limit.
 func MakeRoom(need engine.Memory, capacity Devices, residents []Resident, maxModels int) (victims []int, placed Devices) {
 	placeWithout := func(victims []int) Devices {
-		if maxModels > 0 && len(residents)-len(victims) >= maxModels {
-			return nil
-		}
+		models := 0
 		free := maps.Clone(capacity)
 		for i, resident := range residents {
 			if slices.Contains(victims, i) {
@@ -51,6 +50,12 @@ func MakeRoom(need engine.Memory, capacity Devices, residents []Resident, maxMod
 			for device, bytes := range resident.Placed {
 				free[device] -= bytes
 			}
+			if !resident.Asleep {
+				models++
+			}
+		}
+		if maxModels > 0 && models >= maxModels {
+			return nil
 		}
 		return Place(need, free)
 	}

@@ -14,21 +14,8 @@ import (
 // RAM is the key of main memory in Devices.
 const RAM = "RAM"
 
-// gpuReserve is left free on each GPU, for the driver and for errors in our estimates.
-const gpuReserve = 512 << 20
-
 // Devices holds a number of bytes for RAM, and for each GPU by its id.
 type Devices map[string]int64
-
-// Capacity is what models may take of RAM, and of GPUs with that much free.
-// overhead is what the user keeps free on each.
-func Capacity(ram int64, gpus map[string]int64, overhead int64) Devices {
-	capacity := Devices{RAM: ram}
-	for id, free := range gpus {
-		capacity[id] = max(free-gpuReserve-overhead, 0)
-	}
-	return capacity
-}
 
 // GPUs returns the same without RAM.
 func (d Devices) GPUs() Devices {

@@ -5,15 +5,12 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/evenpace/evenpace/internal/engine"
-	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/models/catalog"
 )
 
 func TestMain(m *testing.M) {
@@ -80,36 +77,11 @@ func TestTheLeastUsefulGoesFirst(t *testing.T) {
 	}
 }
 
-func TestPlans(t *testing.T) {
-	const gb = 1 << 30
-	model := catalog.Model{Name: "m", Size: 5 * gb, Capabilities: []catalog.Capability{catalog.Completion},
-		Header: catalog.Header{TrainedContext: 131072, KVBytesPerToken: 128 << 10, Vocabulary: 128000, Embedding: 4096}}
-	sliding := model
-	sliding.Header.Attention = catalog.SlidingWindow
-	sliding.Header.KVBytesPerToken, sliding.Header.StateBytes = 32<<10, 96<<20
-	for name, c := range map[string]struct {
-		model    catalog.Model
-		capacity Devices
-		needed   int
-		want     engine.Shape
-		partial  bool
-	}{
-		"CPU":                  {model, Devices{RAM: 32 * gb}, 0, engine.Shape{Window: 8192, KVTokens: 16384, Slots: 4}, false},
-		"as last needed":       {model, Devices{RAM: 32 * gb}, 16384, engine.Shape{Window: 16384, KVTokens: 32768, Slots: 4}, false},
-		"never above training": {model, Devices{RAM: 64 * gb}, 1 << 20, engine.Shape{Window: 131072, KVTokens: 262144, Slots: 4}, false},
-		"GPU":                  {model, Devices{RAM: 32 * gb, "G": 24 * gb}, 0, engine.Shape{Window: 32768, KVTokens: 65536, Slots: 4}, false},
-		"small GPU":            {model, Devices{RAM: 32 * gb, "G": 6 * gb}, 1 << 20, engine.Shape{Window: 5120, KVTokens: 5120, Slots: 4}, false},
-		"too small a GPU":      {model, Devices{RAM: 32 * gb, "G": 4 * gb}, 0, engine.Shape{Window: 8192, KVTokens: 8192, Slots: 4}, true},
-		"sliding window":       {sliding, Devices{RAM: 32 * gb, "G": 8 * gb}, 0, engine.Shape{Window: 32768, KVTokens: 65536, Slots: 4}, false},
-	} {
-		needs := engine.Needs{GPUs: c.capacity.GPUs(), Checkpoints: 6}
-		got, err := Request{Model: c.model, Needs: needs, Slots: 4, Capacity: c.capacity, NeededWindow: c.needed}.Plan()
-		if err != nil || got.Shape != c.want || got.Partial != c.partial || Place(got.Memory, c.capacity) == nil {
-			t.Errorf("%s: %+v, %v", name, got, err)
+func TestASleepingEngineGoesOnlyForItsMemory(t *testing.T) {
+	residents := []Resident{{Placed: Devices{RAM: 60}, Asleep: true}}
+	for need, want := range map[int64]int{30: 0, 50: 1} {
+		if victims, _ := MakeRoom(engine.Memory{RAM: need}, Devices{RAM: 100}, residents, 1); len(victims) != want {
+			t.Errorf("for %d, it evicted %v", need, victims)
 		}
-	}
-	_, err := Request{Model: model, Slots: 4, Capacity: Devices{RAM: 4 * gb}}.Plan()
-	if infer.AsError(err).Kind != infer.NoRoom || !strings.Contains(err.Error(), "5.0 GiB") || !strings.Contains(err.Error(), "4.0 GiB") {
-		t.Errorf("a model that cannot fit: %v", err)
 	}
 }

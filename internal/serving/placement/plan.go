@@ -2,6 +2,8 @@ package placement
 
 import (
 	"cmp"
+	"maps"
+	"math/bits"
 
 	"github.com/dustin/go-humanize"
 
@@ -12,24 +14,41 @@ import (
 
 // The windows that a model starts with, unless context_length is set.
 const (
-	cpuWindow       = 8192
+	cpuWindow       = 8192 // also the least worth having on a GPU
 	gpuWindow       = 32768
 	embeddingWindow = 2048
 	smallestWindow  = 2048
+	windowStep      = 256 // the engine rounds its pool to this
 )
 
-// Request asks for a plan that fits one model into an otherwise empty machine.
+const (
+	// DefaultSlots is how many a model has unless parallel is set.
+	DefaultSlots = 4
+	// fewestSlots is what a model goes down to, rather than leave the GPU.
+	fewestSlots = 2
+)
+
+// Request asks for a plan that fits one model into a machine without our other models.
 type Request struct {
 	Model    catalog.Model
 	Needs    engine.Needs
-	Capacity Devices
+	Capacity Devices // of RAM, and of the GPUs that it may use
+	// Integrated is true where those GPUs' memory comes out of RAM, beyond Dedicated bytes.
+	Integrated bool
+	Dedicated  int64
+	// FreeRAM is what other programs leave now, if that is known.
+	FreeRAM int64
 
-	Slots       int
-	KVCacheType string
-	// These may be zero. MaxWindow wins over the others.
-	Window       int // the least to start with, as context_length sets it
-	NeededWindow int // what the work needs
-	MaxWindow    int
+	// The user's settings. Each may be zero, and MaxWindow wins over all.
+	Slots             int
+	KVCacheType       string
+	Window, MaxWindow int
+
+	// Needed is how many tokens the work has, and Wanted how many it may have.
+	// Only for the first does a model leave the GPU.
+	Needed, Wanted int
+	// SmallPool asks for a KV pool of one window.
+	SmallPool bool
 	// Measured is what an engine that sizes itself took when it last ran.
 	Measured engine.Memory
 }
@@ -40,49 +59,97 @@ type Plan struct {
 	engine.Shape
 	MinWindow int // what it would be if no work needed more
 	MaxWindow int // the largest that it could grow to
-	Memory    engine.Memory
-	Partial   bool // its layers do not all fit on the GPUs
+	GPUWindow int // the largest that is wholly on the GPUs, or zero
+
+	// Memory is what it takes. Where the GPU is Integrated, RAM includes VRAM.
+	Memory     engine.Memory
+	Integrated bool
+	Devices    Devices // where that goes, with no other model of ours there
+	// GPUShare is how much of the weights is on the GPUs, from 0 to 1. Experts is
+	// true where only a mixture's experts are not.
+	GPUShare float64
+	Experts  bool
+	// ProjectorOnCPU is true where a vision projector would crowd out the model.
+	ProjectorOnCPU bool
 }
 
-// Plan takes the window that was set or is needed, or the largest below it
-// that fits. Where none does, the error is infer.NoRoom.
+// WindowFor rounds up to a power of two, so that a growing chat seldom causes a restart.
+func WindowFor(tokens int) int {
+	if tokens <= 0 {
+		return 0
+	}
+	return 1 << bits.Len(uint(tokens-1))
+}
+
+// Plan chooses a window and its place. Where none fits, the error is infer.NoRoom.
 func (r Request) Plan() (Plan, error) {
 	if r.Needs.SelfSized {
 		return r.planSelfSized()
 	}
-	if r.Needs.MaxSlots > 0 {
-		r.Slots = min(r.Slots, r.Needs.MaxSlots)
+	plan, err := r.plan()
+	if err != nil || r.FreeRAM == 0 || plan.Memory.RAM <= r.FreeRAM {
+		return plan, err
 	}
+	// Other programs hold some of the RAM. Only what nobody asked for gives way to them.
+	r.Capacity = maps.Clone(r.Capacity)
+	r.Capacity[RAM] = r.FreeRAM
+	smaller, err := r.plan()
+	if err != nil || smaller.Window < min(plan.Window, max(r.Window, r.Needed, r.Wanted)) {
+		return plan, nil
+	}
+	smaller.MaxWindow = plan.MaxWindow
+	return smaller, nil
+}
+
+func (r Request) plan() (Plan, error) {
 	limit := cmp.Or(r.Model.Header.TrainedContext, cpuWindow)
 	if r.MaxWindow > 0 {
 		limit = min(limit, r.MaxWindow)
 	}
-	window := min(max(r.startingWindow(), r.NeededWindow), limit)
-	if largest := r.largestWindow(limit); largest > 0 {
-		plan, _ := r.fit(min(window, largest))
-		plan.MinWindow = min(r.startingWindow(), largest)
-		plan.MaxWindow = largest
-		return plan, nil
+	most := largest(limit, r.fit)
+	if most == 0 {
+		smallest, _ := r.fit(min(limit, smallestWindow))
+		return Plan{}, r.noRoom(smallest.Memory)
 	}
-	if r.onGPU() {
-		return r.planPartial(window)
+	plan, _ := r.fit(r.window(most, r.Needed, r.Wanted))
+	plan.MinWindow = r.window(most, 0, 0)
+	plan.MaxWindow = most
+	plan.Integrated = r.Integrated
+	if ways := r.waysOnGPU(); len(ways) > 0 {
+		plan.GPUWindow = largest(limit, ways[len(ways)-1])
 	}
-	smallest, _ := r.fit(min(window, smallestWindow))
-	return Plan{}, r.noRoom(smallest.Memory)
+	plan.Devices = Place(plan.Memory, r.Capacity)
+	return plan, nil
 }
 
-func (r Request) onGPU() bool { return len(r.Needs.GPUs) > 0 && r.Capacity.VRAM() > 0 }
-
-func (r Request) startingWindow() int {
+// window chooses the window for work of that many tokens.
+func (r Request) window(most, needed, wanted int) int {
+	setting, usual := r.Window, cpuWindow
 	switch {
 	case !r.Model.Can(catalog.Completion):
-		return embeddingWindow
-	case r.Window > 0:
-		return r.Window
-	case r.onGPU():
-		return gpuWindow
+		setting = embeddingWindow
+	case r.hasGPU():
+		usual = gpuWindow
 	}
-	return cpuWindow
+	aim := min(max(cmp.Or(setting, usual), WindowFor(max(needed, wanted))), most)
+	if !r.hasGPU() {
+		return aim
+	}
+	// A window somewhat smaller than the aim is better than a slower place.
+	least := min(max(cmp.Or(setting, cpuWindow), needed), aim)
+	for _, enough := range []int{min(max(least, wanted), aim), least} {
+		for _, way := range r.waysOnGPU() {
+			if window := largest(aim, way); window >= enough {
+				return window
+			}
+		}
+	}
+	// Each token now pushes weights off the GPU. That costs little while those are experts.
+	if r.Model.Header.ExpertBytes == 0 {
+		usual = cpuWindow
+	}
+	const step = 4096
+	return min(max(cmp.Or(setting, usual), (needed*5/4+step-1)/step*step), aim)
 }
 
 func (r Request) planSelfSized() (Plan, error) {
@@ -93,89 +160,22 @@ func (r Request) planSelfSized() (Plan, error) {
 		// Engines such as vLLM take a share of the GPU as they find it.
 		VRAM: min(cmp.Or(stated.VRAM, max(guessed.VRAM, r.Measured.VRAM)), r.Capacity.VRAM()),
 	}
-	if Place(need, r.Capacity) == nil {
+	placed := Place(need, r.Capacity)
+	if placed == nil {
 		return Plan{}, r.noRoom(need)
 	}
-	return Plan{Memory: need}, nil
-}
-
-// planPartial lets the engine put as many layers on the GPUs as fit. A larger
-// window would push more of them off, so this one does not grow.
-func (r Request) planPartial(window int) (Plan, error) {
-	window = min(window, cmp.Or(r.Window, cpuWindow))
-	shape := engine.Shape{Window: window, KVTokens: window, Slots: r.Slots}
-	whole := r.estimate(shape)
-	vram := r.Capacity.VRAM()
-	split := engine.Memory{RAM: whole.RAM + max(whole.VRAM-vram, 0), VRAM: vram}
-	if Place(split, r.Capacity) == nil {
-		return Plan{}, r.noRoom(whole)
-	}
-	return Plan{Shape: shape, MinWindow: window, MaxWindow: window, Memory: split, Partial: true}, nil
-}
-
-// largestWindow returns the largest window that fits, or zero.
-func (r Request) largestWindow(limit int) int {
-	step := func(window int) int { return max(window/8/1024, 1) * 1024 }
-	for window := limit; window >= min(limit, smallestWindow); window -= step(window) {
-		if _, fits := r.fit(window); fits {
-			return window
-		}
-	}
-	return 0
-}
-
-// fit returns the roomiest shape for a window that fits, or else the tightest.
-func (r Request) fit(window int) (plan Plan, fits bool) {
-	shapes := []engine.Shape{
-		{Window: window, KVTokens: min(r.Slots, 2) * window, Slots: r.Slots},
-		{Window: window, KVTokens: window, Slots: r.Slots},
-	}
-	if !r.Model.Can(catalog.Completion) {
-		// The engine fills these slots itself, so each must have room for a whole input.
-		shapes = []engine.Shape{
-			{Window: window, KVTokens: r.Slots * window, Slots: r.Slots},
-			{Window: window, KVTokens: window, Slots: 1},
-		}
-	}
-	for _, shape := range shapes {
-		plan = Plan{Shape: shape, Memory: r.estimate(shape)}
-		if Place(plan.Memory, r.Capacity) != nil {
-			return plan, true
-		}
-	}
-	return plan, false
-}
-
-// kvBits is the size of a cached value in each of llama.cpp's types, with its scales.
-var kvBits = map[string]float64{"f32": 32, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
-
-// estimate adds up the weights, the KV pool, each slot's sliding-window or
-// recurrent state and its checkpoints, and the buffers for one batch.
-func (r Request) estimate(shape engine.Shape) engine.Memory {
-	const program, logitsBatch = 64 << 20, 512
-	h := r.Model.Header
-	kvScale := cmp.Or(kvBits[r.KVCacheType], 16) / 16
-	kv := int64(float64(h.KVBytesPerToken) * float64(shape.KVTokens) * kvScale)
-	states := int64(shape.Slots) * h.StateBytes
-	buffers := 4 * logitsBatch * int64(h.Vocabulary+8*h.Embedding+shape.KVTokens)
-	if !r.Model.Can(catalog.Completion) {
-		buffers = 4 * int64(shape.Window) * int64(16*h.Embedding+2*shape.Window)
-	}
-	onHost := program + int64(r.Needs.Checkpoints)*states
-	onDevice := r.Model.Size + kv + states + buffers
-	if r.onGPU() {
-		return engine.Memory{RAM: onHost, VRAM: onDevice}
-	}
-	return engine.Memory{RAM: onHost + onDevice}
+	return Plan{Memory: need, Devices: placed}, nil
 }
 
 func (r Request) noRoom(need engine.Memory) error {
 	size := func(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+	total := need.RAM
 	have := size(r.Capacity[RAM]) + " of RAM"
-	if vram := r.Capacity.VRAM(); vram > 0 {
-		have += " and " + size(vram) + " of GPU memory"
+	if r.hasGPU() && !r.Integrated {
+		total += need.VRAM
+		have += " and " + size(r.Capacity.VRAM()) + " of GPU memory"
 	}
 	return infer.Errorf(infer.NoRoom,
 		"%s needs %s of memory (its files are %s), and models may use %s; take a smaller model or quantization, or raise EVENPACE_MEMORY_LIMIT",
-		r.Model.Name, size(need.RAM+need.VRAM), size(r.Model.Size), have)
+		r.Model.Name, size(total), size(r.Model.Size), have)
 }

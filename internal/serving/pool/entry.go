@@ -32,10 +32,11 @@ type entry struct {
 	lastStop  timing.Reason
 	reload    bool          // load it again though nobody waits
 	asleep    engine.Engine // an engine.Sleeper in standby
+	asleepRAM int64         // what that still holds, until it has been stopped
 	loadTime  time.Duration
 	threads   int // the watchdog's choice; zero is the normal count
 	growTo    int // the tokens that it is being restarted for
-	maxWindow int // a window larger than this failed to load; zero if none has
+	retreat   retreat
 	measured  engine.Memory
 	saved     *savedPlan
 }
@@ -87,7 +88,7 @@ func (e *entry) endResidency(state infer.State, reason timing.Reason) {
 
 // expiry is when an idle model goes to standby. Zero is never.
 func (p *Pool) expiry(e *entry) time.Time {
-	keep := *cmp.Or(e.keepAlive, &p.Settings.KeepAlive)
+	keep := *cmp.Or(e.keepAlive, e.model.Settings.KeepAlive, &p.Settings.KeepAlive)
 	if keep < 0 || e.unmanaged() {
 		return time.Time{}
 	}
@@ -100,7 +101,12 @@ func (p *Pool) statusLocked(e *entry) infer.ModelStatus {
 	status.SharedWith = slices.Clone(e.sharedWith)
 	status.Unmanaged = e.unmanaged()
 	status.Waiting = len(e.waiting)
-	status.RAMBytes, status.VRAMBytes = e.placed[placement.RAM], e.placed.VRAM()
+	status.RAMBytes = e.placed[placement.RAM] + e.asleepRAM
+	status.VRAMBytes = e.placed.VRAM()
+	status.Devices = e.placed.GPUs()
+	if e.plan.Integrated {
+		status.RAMBytes = max(status.RAMBytes-e.plan.Memory.VRAM, 0)
+	}
 	if e.runner == nil {
 		return status
 	}
@@ -108,6 +114,7 @@ func (p *Pool) statusLocked(e *entry) infer.ModelStatus {
 	info := e.engine.Info()
 	status.PID = info.PID
 	status.Threads = info.Threads
+	status.GPUShare = info.GPUShare
 	status.Layers, status.GPULayers = info.Layers, info.GPULayers
 	status.Window, status.KVTokens, status.Slots = info.Window, info.KVTokens, info.Slots
 

@@ -8,6 +8,7 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/serving/placement"
 	"github.com/evenpace/evenpace/internal/serving/runner"
 )
 
@@ -49,7 +50,6 @@ func (p *Pool) Acquire(ctx context.Context, need Need) (*Lease, Wait, error) {
 	w := newWaiter(need, launcher)
 	var e *entry
 	p.update(func() {
-		p.noteDevicesLocked(launcher.Needs())
 		e = p.entryLocked(need, launcher)
 		wait.Engine = e.status.Name
 		e.waiting = append(e.waiting, w)
@@ -103,7 +103,7 @@ func (l *Lease) ReleaseUnused() {
 func (l *Lease) Used(tokens int, served bool) {
 	l.pool.update(func() {
 		e := l.entry
-		if windowFor(tokens) >= e.plan.Window {
+		if placement.WindowFor(tokens) >= e.plan.Window {
 			e.windowUsed = time.Now()
 		}
 		if served && tokens > 0 {

@@ -3,7 +3,9 @@ package pool
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,7 +14,6 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/observe/timing"
-	"github.com/evenpace/evenpace/internal/serving/placement"
 	"github.com/evenpace/evenpace/internal/serving/runner"
 	"github.com/evenpace/evenpace/internal/serving/sched"
 )
@@ -22,20 +23,27 @@ const reachTimeout = 10 * time.Second
 
 // beginLoadLocked makes a model resident. The load is the pool's, so it
 // finishes even if everyone who asked for it leaves.
-func (p *Pool) beginLoadLocked(e *entry, plan placement.Plan, placed placement.Devices) {
+func (p *Pool) beginLoadLocked(e *entry, proposed proposal) {
+	plan := proposed.plan
 	state := infer.Loading
 	if e.status.State == infer.Standby {
 		state = infer.Resuming
 	}
 	e.become(state, e.loadReason())
-	e.residency = residency{plan: plan, placed: placed, ended: make(chan struct{})}
+	e.residency = residency{plan: plan, placed: proposed.placed, ended: make(chan struct{})}
 	e.reload = false
-	e.growTo = 0
 	e.status.Error = ""
 
-	spec := engine.Spec{Shape: plan.Shape, Threads: cmp.Or(e.threads, p.Settings.Threads), GPUs: placed.GPUs(), Partial: plan.Partial}
+	spec := engine.Spec{
+		Shape: plan.Shape, Threads: cmp.Or(e.threads, p.Settings.Threads),
+		Margins: p.machineLocked().Margins(proposed.placed, proposed.room), ProjectorOnCPU: plan.ProjectorOnCPU || e.retreat.gpuStep > 0,
+	}
+	if proposed.placed.VRAM() > 0 {
+		p.gpus.outdate()
+	}
 	name, launcher, asleep := e.status.Name, e.launcher, e.asleep
 	e.asleep = nil
+	e.asleepRAM = 0
 	p.background.Go(func() {
 		began := time.Now()
 		started, err := p.startEngine(name, launcher, spec, asleep)
@@ -89,8 +97,9 @@ func (write writerFunc) Write(text []byte) (int, error) {
 
 func (p *Pool) endLoadLocked(e *entry, started engine.Engine, err error, took time.Duration) {
 	event := timing.Event{Kind: timing.Loaded, Model: e.status.Name, At: time.Now(), Duration: took, Reason: e.loadReason()}
+	p.gpus.outdate()
 	for _, w := range e.waiting {
-		w.load = took
+		w.load += took
 		w.loadReason = event.Reason
 	}
 	if err != nil {
@@ -104,26 +113,34 @@ func (p *Pool) endLoadLocked(e *entry, started engine.Engine, err error, took ti
 	event.Layers, event.GPULayers = info.Layers, info.GPULayers
 	event.Window = info.Window
 	event.Threads = info.Threads
-	needs := e.launcher.Needs()
-	event.GPUExpected = len(needs.GPUs) > 0 && !needs.SelfSized
+	event.GPUShare = info.GPUShare
+	event.GPUExpected = p.machineLocked().ExpectsGPU(e.model) && !e.launcher.Needs().SelfSized
 	p.Sink.Event(event)
 
 	e.engine = started
 	e.loadTime = took
 	e.lastUsed = event.At
 	e.status.Starts++
-	p.accountLocked(e, info.Measured)
+	e.growTo = 0
+	for _, warning := range info.Warnings {
+		p.Log.Warn(warning, "model", e.status.Name)
+	}
+	p.accountLocked(e)
 	p.openRunnerLocked(e)
 }
 
 func (p *Pool) failLoadLocked(e *entry, cause error) {
-	// Requests stay in the queue for a smaller window, or to be told that the server is stopping.
-	keepWaiting := p.open.Err() != nil || e.retreat()
+	others, _ := p.residentsLocked(e)
+	othersResident := slices.ContainsFunc(others, (*entry).resident)
+	// Requests stay in the queue for another try, or to be told that the server is stopping.
+	keepWaiting := p.open.Err() != nil || e.retreat.next(e.plan, errors.Is(cause, engine.ErrOutOfMemory), othersResident)
 	e.status.Error = cause.Error()
 	e.endResidency(infer.Failed, e.loadReason())
 	if keepWaiting {
 		return
 	}
+	e.retreat = retreat{}
+	e.growTo = 0
 	e.refuse(func(asked catalog.Model) error {
 		err := infer.Errorf(infer.Internal, "cannot load %s: %v", asked.Name, cause)
 		if e.unmanaged() { // whoever runs it may bring it back
@@ -134,25 +151,13 @@ func (p *Pool) failLoadLocked(e *entry, cause error) {
 	})
 }
 
-// accountLocked has an engine that was measured count for what it really takes.
-func (p *Pool) accountLocked(e *entry, measured engine.Memory) {
-	if measured == (engine.Memory{}) {
-		return
-	}
-	e.measured = measured
-	if plan, err := p.planLocked(e, e.plan.Window); err == nil && plan.Memory != e.plan.Memory {
-		e.plan = plan
-		e.placed = placement.Place(plan.Memory, p.capacityLocked())
-	}
-}
-
 func (p *Pool) openRunnerLocked(e *entry) {
 	if setup := e.engine.Info().Setup; e.saved.setup != setup {
 		e.saved.setup = setup
 		e.saved.history.Speeds = sched.Speeds{}
 	}
 	opened := runner.Open(runner.Config{
-		Engine: e.engine, Model: e.model, MaxWindow: e.plan.MaxWindow, WindowSetting: p.Settings.MaxContextLength,
+		Engine: e.engine, Model: e.model, MaxWindow: e.plan.MaxWindow, WindowSetting: cmp.Or(e.model.Settings.MaxContextLength, p.Settings.MaxContextLength),
 		Cache: p.Cache, History: &e.saved.history, Log: p.Log,
 	})
 	e.runner = opened

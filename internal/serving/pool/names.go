@@ -3,7 +3,6 @@ package pool
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/infer"
@@ -46,7 +45,7 @@ func (p *Pool) entryLocked(need Need, launcher engine.Launcher) *entry {
 }
 
 func replacedName(model catalog.Model) string {
-	return fmt.Sprintf("%s@%.12s", model.Name, strings.TrimPrefix(model.FilesDigest, "sha256:"))
+	return fmt.Sprintf("%s@%.12s", model.Name, model.EngineKey())
 }
 
 func (p *Pool) addLocked(name string, model catalog.Model, launcher engine.Launcher) *entry {
@@ -61,14 +60,14 @@ func (p *Pool) addLocked(name string, model catalog.Model, launcher engine.Launc
 // engine. A plain copy gets its own.
 func (p *Pool) findLocked(model catalog.Model) *entry {
 	own := p.entries[model.Name]
-	if own == nil || own.model.FilesDigest != model.FilesDigest {
+	if own == nil || own.model.EngineKey() != model.EngineKey() {
 		own = p.entries[replacedName(model)]
 	}
 	if own != nil && own.resident() {
 		return own
 	}
 	for _, e := range p.entries {
-		derived := e.model.FilesDigest == model.FilesDigest && e.model.Digest != model.Digest
+		derived := e.model.EngineKey() == model.EngineKey() && e.model.Digest != model.Digest
 		if derived && e.staysResident() {
 			return e
 		}

@@ -43,7 +43,7 @@ type Pool struct {
 
 	mu      sync.Mutex
 	entries map[string]*entry // by status.Name
-	gpus    map[string]int64  // the free bytes of each, before any model was loaded
+	gpus    gpuReading
 	timer   *time.Timer
 }
 

@@ -8,7 +8,6 @@ import (
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/observe/timing"
-	"github.com/evenpace/evenpace/internal/serving/placement"
 )
 
 // alarm finds the earliest of the times that have not come yet.
@@ -109,6 +108,9 @@ func (p *Pool) tryLoadLocked(e *entry, clock *alarm) bool {
 		e.model = e.waiting[0].Model
 		e.launcher = e.waiting[0].launcher
 	}
+	if !p.gpusReadLocked(e) {
+		return false
+	}
 	proposed, err := p.proposeLocked(e)
 	if err != nil {
 		e.status.Error = err.Error()
@@ -117,17 +119,16 @@ func (p *Pool) tryLoadLocked(e *entry, clock *alarm) bool {
 		return true
 	}
 	for _, victim := range proposed.victims {
-		if clock.due(evictionTime(victim, e)) {
+		if !victim.resident() {
+			p.stopAsleepLocked(victim)
+		} else if clock.due(evictionTime(victim, e)) {
 			victim.leave(timing.Evicted)
 		}
 	}
 	if len(proposed.victims) > 0 {
 		return false
 	}
-	if proposed.placed == nil { // we have nothing more to give up
-		proposed.placed = placement.Place(proposed.plan.Memory, p.capacityLocked())
-	}
-	p.beginLoadLocked(e, proposed.plan, proposed.placed)
+	p.beginLoadLocked(e, proposed)
 	return true
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/evenpace/evenpace/internal/engine"
+	"github.com/evenpace/evenpace/internal/host"
 	"github.com/evenpace/evenpace/internal/infer"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/observe/timing"
@@ -41,21 +42,43 @@ func (p *Pool) beginUnloadLocked(e *entry) {
 	p.background.Go(func() {
 		loss := running.Loss()
 		asleep := p.stopEngine(name, running, reason)
+		var usage host.Usage
+		if asleep != nil {
+			usage, _ = host.TreeUsage(asleep.Info().PID) // vLLM keeps its weights in RAM
+		}
 		if err := saved.write(p.Settings.Home); err != nil {
 			p.Log.Warn("the launch plan could not be saved", "model", name, "error", err)
 		}
 		p.update(func() {
 			e.asleep = asleep
+			e.asleepRAM = usage.RSS
+			p.gpus.outdate()
 			// An engine that died without having served would only die again.
 			if loss != nil && e.served && !e.unmanaged() {
 				e.reload = true
 			}
 			if !e.reload && len(e.waiting) == 0 {
 				e.keepAlive = nil
-				e.maxWindow = 0
+				e.retreat = retreat{}
 			}
 			e.lastStop = reason
 			e.endResidency(infer.Standby, reason)
+		})
+	})
+}
+
+// stopAsleepLocked ends a sleeping engine whose memory is needed.
+func (p *Pool) stopAsleepLocked(e *entry) {
+	asleep := e.asleep
+	if asleep == nil {
+		return // it is being stopped
+	}
+	e.asleep = nil
+	p.background.Go(func() {
+		asleep.Stop()
+		p.update(func() {
+			e.asleepRAM = 0
+			p.gpus.outdate()
 		})
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/observe/timing"
+	"github.com/evenpace/evenpace/internal/serving/placement"
 	"github.com/evenpace/evenpace/internal/serving/runner"
 )
 
@@ -74,7 +75,7 @@ func (e *entry) refuse(reason func(asked catalog.Model) error) {
 func (p *Pool) queuedLocked() int {
 	queued := 0
 	for _, e := range p.entries {
-		slots := cmp.Or(e.plan.Slots, p.slots())
+		slots := cmp.Or(e.plan.Slots, e.model.Settings.Parallel, p.Settings.Parallel, placement.DefaultSlots)
 		queued += max(e.leases+len(e.waiting)-slots, 0)
 	}
 	return queued

@@ -3,10 +3,12 @@ package pool
 import (
 	"cmp"
 	"context"
-	"math/bits"
+	"math"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/models/catalog"
+	"github.com/evenpace/evenpace/internal/serving/placement"
 )
 
 // A window stops counting as needed when both this much time and this many
@@ -19,14 +21,6 @@ const (
 	shrinkDelay = time.Minute
 )
 
-// windowFor rounds up to a power of two, so that a growing chat seldom causes a restart.
-func windowFor(tokens int) int {
-	if tokens <= 0 {
-		return 0
-	}
-	return 1 << bits.Len(uint(tokens-1))
-}
-
 // recentWork is the largest window that a model's recent requests have needed.
 type recentWork struct {
 	Window   int       `json:"window"`
@@ -38,7 +32,7 @@ type recentWork struct {
 
 // add takes in a request that was served with that many tokens.
 func (w *recentWork) add(tokens int, now time.Time) {
-	window := windowFor(tokens)
+	window := placement.WindowFor(tokens)
 	if window >= w.Window {
 		*w = recentWork{Window: window, NeededAt: now}
 		return
@@ -50,13 +44,15 @@ func (w *recentWork) add(tokens int, now time.Time) {
 	}
 }
 
-// waitingWindow is what the requests that wait for a model need.
-func (e *entry) waitingWindow() int {
-	tokens := e.growTo
+// waitingTokens is how large a window the requests that wait for a model surely
+// need, and how large a one they may.
+func (e *entry) waitingTokens() (needed, wanted int) {
+	needed = e.growTo
 	for _, w := range e.waiting {
-		tokens = max(tokens, w.Tokens)
+		needed = max(needed, w.Tokens*3/4) // a guess may be a third too high
+		wanted = max(wanted, w.Tokens)
 	}
-	return windowFor(tokens)
+	return needed, wanted
 }
 
 // shrinkTime is when an idle model gives back a window that recent work has not
@@ -70,24 +66,36 @@ func (e *entry) shrinkTime() time.Time {
 
 // MaxWindow is the largest window that a model can have here, or zero where that
 // is unknown. It loads nothing, and does not wait for an engine to be installed.
+// A list of models must be quick, so it goes by the last reading of the GPUs.
 func (p *Pool) MaxWindow(ctx context.Context, model catalog.Model) int {
-	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+	found, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
 	defer cancel()
-	launcher, err := p.Backend(model).Launcher(ctx, model)
+	var needs engine.Needs
+	launcher, err := p.Backend(model).Launcher(found, model)
+	if err == nil {
+		needs = launcher.Needs()
+	}
+	p.mu.Lock()
+	neverRead := p.gpus.held == nil && err == nil && !needs.SelfSized
+	p.mu.Unlock()
+	var devices []engine.Device
+	if neverRead {
+		devices, _ = launcher.Devices(ctx)
+	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if neverRead && p.gpus.held == nil {
+		p.gpus.devices = devices
+		p.gpus.held = placement.Devices{}
+	}
 	if e := p.findLocked(model); e != nil && e.runner != nil {
 		return cmp.Or(e.plan.MaxWindow, e.engine.Info().Window)
 	}
-	limit := model.Header.TrainedContext
-	if setting := p.Settings.MaxContextLength; setting > 0 && !model.External {
-		limit = min(limit, setting)
+	if model.External {
+		return 0
 	}
-	if err != nil {
-		return limit
-	}
-	p.noteDevicesLocked(launcher.Needs())
-	plan, _ := p.planLocked(&entry{model: model, launcher: launcher}, 0)
-	return cmp.Or(plan.MaxWindow, limit)
+	request, _ := p.machineLocked().Request(model, needs, p.Settings)
+	plan, _ := request.Plan()
+	return cmp.Or(plan.MaxWindow, min(model.Header.TrainedContext, cmp.Or(request.MaxWindow, math.MaxInt)))
 }

@@ -88,7 +88,7 @@ func Open(config Config) *Runner {
 		policy.Rewind = sched.ToCheckpoint
 	}
 	if config.Cache != nil && r.info.Layout != "" {
-		r.store = newStore(config.Cache, config.Model, r.info.Layout)
+		r.store = newStore(config.Cache, config.Model, r.info)
 		policy.Store = r.store
 	}
 	r.sched = sched.New(policy)

@@ -15,15 +15,19 @@ import (
 
 // store is the part of the saved conversations that one engine can use. It is a sched.Store.
 type store struct {
-	cache *promptcache.Cache
-	model catalog.Model
-	key   promptcache.Key
-	speed atomic.Int64 // bytes saved in a second
+	cache  *promptcache.Cache
+	model  catalog.Model
+	key    promptcache.Key
+	states int64        // copies of the fixed-size state in a file
+	speed  atomic.Int64 // bytes saved in a second
 }
 
-func newStore(cache *promptcache.Cache, model catalog.Model, layout string) *store {
-	key := promptcache.Key{Layout: layout, Rewindable: model.Header.Attention == catalog.FullAttention}
-	s := &store{cache: cache, model: model, key: key}
+func newStore(cache *promptcache.Cache, model catalog.Model, info engine.Info) *store {
+	key := promptcache.Key{Layout: info.Layout, Rewindable: model.Header.Attention == catalog.FullAttention}
+	s := &store{cache: cache, model: model, key: key, states: 1}
+	if info.SavesCheckpoints {
+		s.states += int64(info.Checkpoints)
+	}
 	s.speed.Store(1 << 30)
 	return s
 }
@@ -40,7 +44,7 @@ func (s *store) Longest(tenant string, tokens []int32) (sched.Saved, int) {
 }
 
 func (s *store) bytes(tokens int) int64 {
-	return int64(tokens)*s.model.Header.KVBytesPerToken + s.model.Header.StateBytes
+	return int64(tokens)*s.model.Header.KVBytesPerToken + s.states*s.model.Header.StateBytes
 }
 
 // Cost takes a restore to be as slow as a save.

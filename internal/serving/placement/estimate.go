@@ -1,0 +1,64 @@
+package placement
+
+import (
+	"cmp"
+
+	"github.com/evenpace/evenpace/internal/engine"
+	"github.com/evenpace/evenpace/internal/models/catalog"
+)
+
+// batch is how many tokens llama.cpp computes at once.
+const batch = 512
+
+// estimate is the memory that an engine takes, by where it can go. The engine
+// measures for itself. This only chooses a window and whom to evict, and answers
+// before a download.
+type estimate struct {
+	host    int64 // in RAM whatever happens
+	weights int64 // that can go on a GPU
+	context int64 // the KV pool and each slot's state, which go with their layers
+	compute int64 // the buffers for one batch
+}
+
+func (e estimate) device() int64 { return e.weights + e.context + e.compute }
+
+func (r Request) estimate(shape engine.Shape) estimate {
+	const program = 64 << 20
+	e := r.estimateModel(r.Model, shape)
+	e.host += program + int64(r.Needs.Checkpoints*shape.Slots)*r.Model.Header.StateBytes
+	if r.Model.Draft != nil {
+		draft := r.estimateModel(*r.Model.Draft, shape)
+		e.host += draft.host
+		e.context += draft.device()
+	}
+	if !r.Model.Can(catalog.Completion) { // a whole input is one batch
+		e.compute = 4 * int64(shape.Window) * int64(16*r.Model.Header.Embedding+2*shape.Window)
+	}
+	return e
+}
+
+// kvBits is the size of a cached value in each of llama.cpp's types, with its scales.
+var kvBits = map[string]float64{"f32": 32, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
+
+func (r Request) estimateModel(model catalog.Model, shape engine.Shape) estimate {
+	h := model.Header
+	kvScale := cmp.Or(kvBits[r.KVCacheType], 16) / 16
+	kv := h.KVBytesPerToken * int64(shape.KVTokens)
+	states := int64(shape.Slots) * h.StateBytes
+	if h.Attention == catalog.SlidingWindow && h.SlidingBytesPerToken > 0 {
+		// The slots' windows and one batch share a pool, which is no larger than the main one.
+		kv += min(states+batch*h.SlidingBytesPerToken, int64(shape.KVTokens)*h.SlidingBytesPerToken)
+		states = 0
+	}
+	e := estimate{
+		host:    h.InputBytes,
+		weights: h.GPUWeightBytes + max(model.Size-h.WeightBytes, 0), // with a projector and adapters
+		context: int64(float64(kv)*kvScale) + states,
+		// The logits, some activations, and attention's mask.
+		compute: 4*batch*int64(h.Vocabulary+6*h.Embedding) + 2*batch*int64(shape.KVTokens) + 16<<20,
+	}
+	if !r.hasGPU() {
+		e.weights = model.Size - h.InputBytes // nothing is held twice
+	}
+	return e
+}
