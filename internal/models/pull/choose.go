@@ -62,12 +62,8 @@ func ggufModels(files []file) (models []file) {
 // countWeights estimates a model's parameters from its size and quantization.
 func countWeights(files []file, model file) int64 {
 	shards, _ := withShards(files, model)
-	var size int64
-	for _, shard := range shards {
-		size += shard.size
-	}
 	_, bits := quantOf(model)
-	return size * 8 / int64(cmp.Or(bits, 16))
+	return totalSize(shards) * 8 / int64(cmp.Or(bits, 16))
 }
 
 // chooseModel finds the model for a tag: a quantization, or a file's name. A
@@ -108,6 +104,36 @@ func tagsOf(models []file) string {
 	}
 	slices.Sort(tags)
 	return strings.Join(slices.Compact(tags), ", ")
+}
+
+// stemOf is a file's name without what differs between quantizations of one model.
+func stemOf(f file) string {
+	name := shardPattern.ReplaceAllString(baseName(f), "$1$4")
+	name = quantPattern.ReplaceAllString(name, "-")
+	words := strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune("-._", r) })
+	// These name a way to quantize, or are the extension.
+	words = slices.DeleteFunc(words, func(word string) bool { return word == "ud" || word == "imatrix" || word == "gguf" })
+	return strings.Join(words, "-")
+}
+
+// quantizationsOf returns those of a repository's models that are the same model as this one.
+func quantizationsOf(models []file, model file) []file {
+	return slices.DeleteFunc(slices.Clone(models), func(f file) bool {
+		_, bits := quantOf(f)
+		return bits == 0 || stemOf(f) != stemOf(model)
+	})
+}
+
+// tagOf returns a tag that chooses the model: its quantization, or else its file's name.
+func tagOf(models []file, model file) (string, bool) {
+	quant, _ := quantOf(model)
+	for _, tag := range []string{quant, path.Base(model.path)} {
+		_, err := catalog.ParseName("model:" + tag)
+		if chosen, _ := chooseModel(models, tag); err == nil && chosen.path == model.path {
+			return tag, true
+		}
+	}
+	return "", false
 }
 
 // withShards returns all the files of a model, in order.

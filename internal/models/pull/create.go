@@ -127,34 +127,19 @@ func resolvePath(dir, path string) string {
 
 // addPath stores the GGUF files that a path stands for, and adds them to digests.
 func (j *job) addPath(ctx context.Context, digests map[string]string, path, quant string) error {
-	info, err := os.Stat(path)
-	if errors.Is(err, os.ErrNotExist) {
-		return fmt.Errorf("there is no file or folder %s", path)
-	} else if err != nil {
+	info, err := statPath(path)
+	if err != nil {
 		return err
 	}
-	var files []file
-	switch inFolder := listFolder(path); {
-	case hasSafetensors(inFolder):
+	if hasSafetensors(listFolder(path)) {
 		converted, err := j.convertFolder(ctx, path, quant)
 		maps.Copy(digests, converted)
 		return err
-	case quant != "":
-		return errQuantized
-	case info.IsDir():
-		models := ggufModels(inFolder)
-		if len(models) == 0 {
-			return fmt.Errorf("%s holds neither GGUF nor safetensors weights", path)
-		} else if len(models) > 1 {
-			return fmt.Errorf("%s holds %d models (%s): name the file of one", path, len(models), tagsOf(models))
-		}
-		files, err = withCompanions(inFolder, models[0])
-	default:
-		files = []file{{path: filepath.Base(path), size: info.Size(), copies: []string{path}}}
-		if shardPattern.MatchString(path) {
-			files, err = withShards(listFolder(filepath.Dir(path)), files[0])
-		}
 	}
+	if quant != "" {
+		return errQuantized
+	}
+	files, err := localGGUF(path, info)
 	if err != nil {
 		return err
 	}
@@ -165,6 +150,33 @@ func (j *job) addPath(ctx context.Context, digests map[string]string, path, quan
 		}
 	}
 	return nil
+}
+
+func statPath(path string) (os.FileInfo, error) {
+	info, err := os.Stat(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("there is no file or folder %s", path)
+	}
+	return info, err
+}
+
+// localGGUF returns the shards of the model at path and, from a folder, its projector.
+func localGGUF(path string, info os.FileInfo) ([]file, error) {
+	if !info.IsDir() {
+		named := file{path: filepath.Base(path), size: info.Size(), copies: []string{path}}
+		if shardPattern.MatchString(path) {
+			return withShards(listFolder(filepath.Dir(path)), named)
+		}
+		return []file{named}, nil
+	}
+	inFolder := listFolder(path)
+	models := ggufModels(inFolder)
+	if len(models) == 0 {
+		return nil, fmt.Errorf("%s holds neither GGUF nor safetensors weights", path)
+	} else if len(models) > 1 {
+		return nil, fmt.Errorf("%s holds %d models (%s): name the file of one", path, len(models), tagsOf(models))
+	}
+	return withCompanions(inFolder, models[0])
 }
 
 // addFile copies, and never links: the user may go on to change the file.

@@ -22,37 +22,53 @@ func (j *job) pullFromHub(ctx context.Context, name catalog.Name) (catalog.Model
 	if err != nil {
 		return catalog.Model{}, err
 	}
-	quant := name.Tag
-	if strings.EqualFold(quant, catalog.DefaultTag) {
-		quant = ""
+	model, found, err := r.choose(name)
+	if err != nil {
+		return catalog.Model{}, err
 	}
-	models := ggufModels(r.files)
 	var spec catalog.Spec
-	model, found := chooseModel(models, name.Tag)
-	switch {
-	case found:
+	if found {
 		spec, err = j.fetchGGUF(ctx, name, r, model)
-	case len(models) > 0 && (!hasSafetensors(r.files) || checkQuant(quant) != nil):
-		err = infer.Errorf(infer.NotFound, "model '%s' not found: the repository's tags are %s", name, tagsOf(models))
-	case hasSafetensors(r.files):
+	} else {
 		files := slices.DeleteFunc(slices.Clone(r.files), func(f file) bool { return !convert.Wanted(f.path) })
-		source := fingerprint(files, quant)
-		if known, err := j.catalog.Get(name.String()); err == nil && source != "" && known.Source == source {
+		spec.Source = fingerprint(files, quantIn(name))
+		if known, err := j.catalog.Get(name.String()); err == nil && spec.Source != "" && known.Source == spec.Source {
 			return known, nil
 		}
-		spec.Files, err = j.fetchAndConvert(ctx, r, files, quant)
-		spec.Source = source
-	case slices.ContainsFunc(r.files, isDraftHead):
-		err = infer.Errorf(infer.Unsupported,
-			"hf.co/%s has only draft heads, which speed up another model and cannot answer alone: pull that model instead", r.id)
-	default:
-		err = infer.Errorf(infer.Unsupported, "hf.co/%s has neither GGUF nor safetensors weights\nGGUF builds of it: %s", r.id, ggufSearch(r.id))
+		spec.Files, err = j.fetchAndConvert(ctx, name, r, files)
 	}
 	if err != nil {
 		return catalog.Model{}, err
 	}
 	j.say("writing manifest")
 	return j.catalog.Create(name.String(), spec)
+}
+
+// choose finds the GGUF file that a name stands for. Where there is none and no
+// error, the name stands for the repository's safetensors.
+func (r repository) choose(name catalog.Name) (model file, found bool, err error) {
+	models := ggufModels(r.files)
+	model, found = chooseModel(models, name.Tag)
+	switch {
+	case found:
+	case len(models) > 0 && (!hasSafetensors(r.files) || checkQuant(quantIn(name)) != nil):
+		err = infer.Errorf(infer.NotFound, "model '%s' not found: the repository's tags are %s", name, tagsOf(models))
+	case hasSafetensors(r.files):
+	case slices.ContainsFunc(r.files, isDraftHead):
+		err = infer.Errorf(infer.Unsupported,
+			"hf.co/%s has only draft heads, which speed up another model and cannot answer alone: pull that model instead", r.id)
+	default:
+		err = infer.Errorf(infer.Unsupported, "hf.co/%s has neither GGUF nor safetensors weights\nGGUF builds of it: %s", r.id, ggufSearch(r.id))
+	}
+	return model, found, err
+}
+
+// quantIn returns the quantization that a name asks for, if any.
+func quantIn(name catalog.Name) string {
+	if strings.EqualFold(name.Tag, catalog.DefaultTag) {
+		return ""
+	}
+	return name.Tag
 }
 
 func ggufSearch(id string) string {
@@ -80,6 +96,7 @@ func (j *job) fetchGGUF(ctx context.Context, name catalog.Name, r repository, mo
 	if _, err := j.checkHeader(ctx, name, r.origin, model); err != nil {
 		return catalog.Spec{}, err
 	}
+	j.warnOfFit(ctx, files, func() (Offer, error) { return j.offerGGUF(ctx, name, r, model) })
 	digests, err := j.fetchAll(ctx, r.origin, files, 0)
 	if err != nil {
 		return catalog.Spec{}, err

@@ -50,6 +50,10 @@ func unavailablef(kind infer.Kind, format string, args ...any) error {
 
 // Puller fills a catalog. It is safe for concurrent use.
 type Puller struct {
+	// CheckFit, if it is set before the first pull, is asked before each download of
+	// weights. It returns what to warn of, or nothing.
+	CheckFit func(context.Context, Offer) string
+
 	catalog *catalog.Catalog
 	hub     hubSettings
 	client  *download.Client
@@ -103,7 +107,7 @@ func (j *job) pull(ctx context.Context, name catalog.Name) (catalog.Model, error
 	return j.pullFromRegistry(ctx, name)
 }
 
-// job is one pull or create.
+// job is one pull, create or offer.
 type job struct {
 	*Puller
 	scratch  string
@@ -117,19 +121,28 @@ type job struct {
 	warnedOf string
 }
 
-func (p *Puller) run(ctx context.Context, progress func(Event), work func(*job) (catalog.Model, error)) (catalog.Model, error) {
+// start returns a job, and what clears up after it.
+func (p *Puller) start(progress func(Event)) (*job, func(), error) {
 	if progress == nil {
 		progress = func(Event) {}
 	}
 	scratch, done, err := p.catalog.Scratch()
 	if err != nil {
-		return catalog.Model{}, explainFullDisk(err)
+		return nil, nil, explainFullDisk(err)
 	}
 	j := &job{Puller: p, scratch: scratch, progress: progress, fetched: map[string]string{}}
-	defer func() {
+	return j, func() {
 		done()
 		_ = p.catalog.Sweep(j.obsolete...) // Otherwise they go once they are stale.
-	}()
+	}, nil
+}
+
+func (p *Puller) run(ctx context.Context, progress func(Event), work func(*job) (catalog.Model, error)) (catalog.Model, error) {
+	j, done, err := p.start(progress)
+	if err != nil {
+		return catalog.Model{}, err
+	}
+	defer done()
 	model, err := work(j)
 	if err != nil && ctx.Err() != nil {
 		return catalog.Model{}, ctx.Err()

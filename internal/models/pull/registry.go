@@ -29,11 +29,15 @@ func (r registry) file(layer catalog.Layer) file {
 	return file{size: layer.Size, sum: sum, url: r.address("blobs", "sha256:"+sum)}
 }
 
-func (j *job) pullFromRegistry(ctx context.Context, name catalog.Name) (catalog.Model, error) {
-	r := registry{name: name, origin: download.Origin{
+func (j *job) openRegistry(name catalog.Name) registry {
+	return registry{name: name, origin: download.Origin{
 		Say:     j.say,
 		Refused: func(response *http.Response, _ []byte) error { return registryRefusal(name, response) },
 	}}
+}
+
+func (j *job) pullFromRegistry(ctx context.Context, name catalog.Name) (catalog.Model, error) {
+	r := j.openRegistry(name)
 	manifest, err := j.fetchManifest(ctx, r)
 	if err != nil {
 		return catalog.Model{}, err
@@ -45,6 +49,7 @@ func (j *job) pullFromRegistry(ctx context.Context, name catalog.Name) (catalog.
 	for _, layer := range manifest.Files() {
 		files = append(files, r.file(layer))
 	}
+	j.warnOfFit(ctx, []file{r.file(manifest.Weights())}, func() (Offer, error) { return j.offerManifest(ctx, r, manifest) })
 	digests, err := j.fetchAll(ctx, r.origin, files, 0)
 	if err != nil {
 		return catalog.Model{}, err

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/evenpace/evenpace/internal/infer"
+	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/models/convert"
 )
 
@@ -33,22 +34,28 @@ func convertedSize(files []file, quant string) (size int64) {
 			size += f.size
 		}
 	}
+	return quantizedSize(size/2, quant)
+}
+
+func quantizedSize(values int64, quant string) int64 {
 	switch strings.ToUpper(quant) {
 	case "F32":
-		return size * 2
+		return values * 4
 	case "F16":
-		return size
+		return values * 2
 	}
-	return size / 64 * 34 // Q8_0 stores 32 values in 34 bytes.
+	return values / 32 * 34 // Q8_0 stores 32 values in 34 bytes.
+}
+
+func (r repository) cannotConvert(reason any) error {
+	return infer.Errorf(infer.Unsupported, "hf.co/%s: %v\nGGUF builds of it: %s", r.id, reason, ggufSearch(r.id))
 }
 
 // fetchAndConvert makes every check that it can before it downloads the weights.
-func (j *job) fetchAndConvert(ctx context.Context, r repository, files []file, quant string) (map[string]string, error) {
-	refuse := func(reason any) error {
-		return infer.Errorf(infer.Unsupported, "hf.co/%s: %v\nGGUF builds of it: %s", r.id, reason, ggufSearch(r.id))
-	}
+func (j *job) fetchAndConvert(ctx context.Context, name catalog.Name, r repository, files []file) (map[string]string, error) {
+	quant := quantIn(name)
 	if err := checkQuant(quant); err != nil {
-		return nil, refuse(err)
+		return nil, r.cannotConvert(err)
 	}
 	for _, step := range []struct {
 		name  string
@@ -56,16 +63,17 @@ func (j *job) fetchAndConvert(ctx context.Context, r repository, files []file, q
 	}{{"config.json", convert.Check}, {"tokenizer.json", convert.CheckTokenizer}} {
 		f, ok := r.file(step.name)
 		if !ok {
-			return nil, refuse("cannot convert a model that has no " + step.name)
+			return nil, r.cannotConvert("cannot convert a model that has no " + step.name)
 		}
 		content, err := j.readFile(ctx, r, f)
 		if err != nil {
 			return nil, err
 		}
 		if err := step.check(content); err != nil {
-			return nil, refuse(err)
+			return nil, r.cannotConvert(err)
 		}
 	}
+	j.warnOfFit(ctx, files, func() (Offer, error) { return j.offerSafetensors(ctx, name, r) })
 	digests, err := j.fetchAll(ctx, r.origin, files, convertedSize(files, quant))
 	if err != nil {
 		return nil, err

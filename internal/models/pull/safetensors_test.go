@@ -22,7 +22,7 @@ func TestTheFirstReleasesConversionOpensAndIsPulledAfresh(t *testing.T) {
 		for _, f := range files {
 			input += fmt.Sprintln(f.path, f.sum)
 		}
-		converted := must(j.fetchAndConvert(t.Context(), r, files, "F16")) // to tell it from the new one
+		converted := must(j.fetchAndConvert(t.Context(), catalog.Name{Tag: "F16"}, r, files)) // to tell it from the new one
 		return p.catalog.Create(repoName, catalog.Spec{Files: converted, Source: fmt.Sprintf("%x", sha256.Sum256([]byte(input)))})
 	})
 	if err != nil {
