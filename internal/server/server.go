@@ -93,7 +93,7 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Ser
 	sinks.metrics = metrics.New(metrics.Config{Status: s.Service.Status, Paces: s.watchdog.Paces, Findings: s.watchdog.Findings, Ledger: s.Ledger.Trouble})
 
 	s.http = api.NewServer(api.New(api.Config{
-		Service: s.Service, Catalog: models, Settings: settings,
+		Service: s.Service, Catalog: models, Pull: s.newPuller(settings), Settings: settings,
 		Admin: admin.New(admin.Config{
 			Version: options.Version, Status: s.Service.Status, Ledger: s.Ledger, Metrics: sinks.metrics,
 			Findings: s.watchdog.Findings, Paces: s.watchdog.Paces,
