@@ -13,6 +13,7 @@ import (
 
 	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/models/pull"
+	"github.com/evenpace/evenpace/internal/server"
 )
 
 func newPullCommand() *cobra.Command {
@@ -23,7 +24,9 @@ func newPullCommand() *cobra.Command {
 
 On Hugging Face the tag is a quantization. A repository of safetensors is
 converted to GGUF. An interrupted pull goes on where it stopped. HF_TOKEN opens
-gated and private repositories, and HF_ENDPOINT names a mirror.`,
+gated and private repositories, and HF_ENDPOINT names a mirror.
+
+It warns first if the model would not run well here: see "evenpace fit".`,
 		Example: `  evenpace pull hf.co/HuggingFaceTB/SmolLM2-135M-Instruct
   evenpace pull hf.co/Qwen/Qwen3-4B-GGUF:Q8_0
   evenpace pull llama3.2:1b`,
@@ -34,9 +37,19 @@ gated and private repositories, and HF_ENDPOINT names a mirror.`,
 			if err != nil {
 				return err
 			}
+			settings, err := loadSettings(cmd)
+			if err != nil {
+				return err
+			}
+			puller := pull.New(models)
+			puller.CheckFit = func(ctx context.Context, offer pull.Offer) string {
+				machine, done := thisMachine(ctx, settings)
+				defer done()
+				return server.FitWarning(ctx, machine, offer)
+			}
 			for _, name := range names {
 				err := addModel(cmd, "pulled", func(ctx context.Context, report func(pull.Event)) (catalog.Model, error) {
-					return pull.New(models).Pull(ctx, name, report)
+					return puller.Pull(ctx, name, report)
 				})
 				if err != nil {
 					return err

@@ -28,7 +28,7 @@ func newRootCommand() *cobra.Command {
 		root.AddCommand(commands...)
 	}
 	group("Running:", newServeCommand(), newRunCommand(), newPsCommand(), newStopCommand())
-	group("Models:", newPullCommand(), newLsCommand(), newShowCommand(), newCreateCommand(), newCpCommand(), newRmCommand())
+	group("Models:", newPullCommand(), newFitCommand(), newLsCommand(), newShowCommand(), newCreateCommand(), newCpCommand(), newRmCommand())
 	group("Finding lost time:", newWhyCommand(), newDoctorCommand(), newProfileCommand())
 	group("Upkeep:", newEngineCommand(), newCacheCommand())
 	return root
