@@ -35,7 +35,7 @@ func ShapeOf(configJSON []byte) (Shape, error) {
 		return Shape{}, unsupported("a model of %.0g parameters", parameters)
 	}
 	return Shape{
-		Family: c.Family, Layers: c.Layers, Width: c.Width, Vocabulary: c.Vocabulary, 
+		Family: c.Family, Layers: c.Layers, Width: c.Width, Vocabulary: c.Vocabulary,
 		Context: (&plan{config: c}).contextLength(), Embeds: c.pooling != 0,
 		KVValues: int64(2 * layers * keys), Parameters: int64(parameters), Inputs: int64(inputs), TiedOutput: c.TiedOutput,
 	}, nil

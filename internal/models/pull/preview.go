@@ -114,7 +114,9 @@ func (j *job) previewShards(ctx context.Context, name catalog.Name, from downloa
 	}
 	defer os.RemoveAll(dir)
 	// The parser finds the other shards by these names. Only the first has a vocabulary.
-	path := func(i int) string { return filepath.Join(dir, fmt.Sprintf("model-%05d-of-%05d.gguf", i+1, len(shards))) }
+	path := func(i int) string {
+		return filepath.Join(dir, fmt.Sprintf("model-%05d-of-%05d.gguf", i+1, len(shards)))
+	}
 	for i := 1; i < len(shards); i++ {
 		if err := j.extendStart(ctx, from, shards[i], path(i), 0, leastHeader); err != nil {
 			return catalog.Preview{}, err

@@ -22,7 +22,9 @@ type cards struct {
 
 func (c *cards) Launcher(context.Context, catalog.Model) (engine.Launcher, error) { return c, nil }
 func (c *cards) Needs() engine.Needs                                              { return engine.Needs{} }
-func (c *cards) Start(context.Context, engine.Spec) (engine.Engine, error)        { panic("it loaded a model") }
+func (c *cards) Start(context.Context, engine.Spec) (engine.Engine, error) {
+	panic("it loaded a model")
+}
 
 func (c *cards) Devices(context.Context) ([]engine.Device, error) {
 	c.readings++
