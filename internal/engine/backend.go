@@ -30,6 +30,8 @@ type Launcher interface {
 type Needs struct {
 	MaxSlots    int // zero is no limit
 	Checkpoints int // copies of its fixed-size state that each slot keeps in RAM
+	// BatchLogits is true where it reserves logits for every token of a batch, not one for each slot.
+	BatchLogits bool
 
 	// SelfSized is true for an engine that chooses its own window and devices.
 	// Stated is then what the user says that it takes, and Guessed our estimate.

@@ -49,6 +49,7 @@ func (l Launch) Needs() engine.Needs {
 	needs := engine.Needs{Checkpoints: l.checkpoints()}
 	// A build from a source archive does not know its number. This flag is as recent.
 	recent := l.Build.Number >= firstSharedSlidingBuild || l.Build.Has("--load-mode")
+	needs.BatchLogits = !recent
 	if l.Model.Header.Attention == catalog.SlidingWindow && !recent {
 		needs.MaxSlots = 1
 	}

@@ -48,9 +48,11 @@ func measureMemory(h *Header, a parser.GGUFArchitecture) error {
 		}
 	}
 	state := layerState*float64(recurrentLayers) + slidingKV*float64(a.AttentionSlidingWindow)
-	if max(kv, state) > 1<<40 || max(a.MaximumContextLength, a.EmbeddingLength, a.VocabularyLength, uint64(h.Parameters)>>20) > 1<<30 {
+	feedForward := slices.Max(append([]uint64{0}, a.FeedForwardLength...))
+	if max(kv, state) > 1<<40 || max(feedForward, a.MaximumContextLength, a.EmbeddingLength, a.VocabularyLength, uint64(h.Parameters)>>20) > 1<<30 {
 		return errors.New("the GGUF header is malformed: its sizes are impossible")
 	}
+	h.FeedForward = int(feedForward)
 	h.KVBytesPerToken = int64(kv)
 	h.StateBytes = int64(state)
 	h.SlidingBytesPerToken = int64(slidingKV)

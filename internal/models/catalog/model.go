@@ -44,6 +44,7 @@ type Header struct {
 	TrainedContext int
 	Layers         int
 	Embedding      int // the width of the residual stream
+	FeedForward    int // the widest such block, apart from experts
 	Vocabulary     int
 	Parameters     int64
 	Quantization   string

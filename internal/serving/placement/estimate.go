@@ -50,15 +50,27 @@ func (r Request) estimateModel(model catalog.Model, shape engine.Shape) estimate
 		kv += min(states+batch*h.SlidingBytesPerToken, int64(shape.KVTokens)*h.SlidingBytesPerToken)
 		states = 0
 	}
+	mask := 2 * batch * int64(shape.KVTokens) // attention's
 	e := estimate{
 		host:    h.InputBytes,
 		weights: h.GPUWeightBytes + max(model.Size-h.WeightBytes, 0), // with a projector and adapters
 		context: int64(float64(kv)*kvScale) + states,
-		// The logits, some activations, and attention's mask.
-		compute: 4*batch*int64(h.Vocabulary+6*h.Embedding) + 2*batch*int64(shape.KVTokens) + 16<<20,
+		compute: 4*batch*int64(r.widest(h)) + mask,
 	}
-	if !r.hasGPU() {
+	if r.hasGPU() {
+		e.host += 4*batch*int64(4*h.Embedding) + mask // a batch's inputs, before they are copied there
+	} else {
 		e.weights = model.Size - h.InputBytes // nothing is held twice
 	}
 	return e
+}
+
+// widest is the most values that one token of a batch has at a time.
+func (r Request) widest(h catalog.Header) int {
+	// A feed-forward block, the residual stream, and a margin for what some families add.
+	values := 3*max(h.FeedForward, 4*h.Embedding) + 5*h.Embedding + min(10*h.Embedding, 24576)
+	if r.Needs.BatchLogits {
+		return max(values, h.Vocabulary+6*h.Embedding)
+	}
+	return values
 }
