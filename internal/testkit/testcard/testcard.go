@@ -54,8 +54,8 @@ func Start(dir, engine string, mib int) (*Card, error) {
 		return nil, err
 	}
 	c := &Card{Address: "127.0.0.1:" + port, Engine: filepath.Join(dir, "llama-server"), dir: dir}
-	// Only a start with a model is a load: evenpace also runs the engine to list its devices.
-	atLoad := fmt.Sprintf(`case " $* " in *" --model "*) mv %s %s 2>/dev/null ;; esac`, quote(c.file("next")), quote(c.file("neighbour")))
+	// Only a load has this flag: evenpace also runs the engine to ask about it and its devices.
+	atLoad := fmt.Sprintf(`case " $* " in *" --slot-save-path "*) mv %s %s 2>/dev/null ;; esac`, quote(c.file("next")), quote(c.file("neighbour")))
 	if err := wrap(c.Engine, engine, atLoad, "export LLAMA_ARG_RPC="+c.Address); err != nil {
 		return nil, err
 	}
@@ -95,7 +95,7 @@ type Neighbour struct {
 // Share changes the card's neighbour now.
 func (c *Card) Share(n Neighbour) error { return c.write("neighbour", n) }
 
-// ShareAtNextLoad changes it when an engine next starts with a model, which is after that load was planned.
+// ShareAtNextLoad changes it when an engine next loads a model, which is after that load was planned.
 func (c *Card) ShareAtNextLoad(n Neighbour) error { return c.write("next", n) }
 
 func (c *Card) write(name string, n Neighbour) error {

@@ -8,11 +8,11 @@ import (
 )
 
 // Vulkan returns an engine whose one device, Vulkan0, is Mesa's software driver.
-// It skips the test unless `scripts/debian-engine --vulkan` has been run.
+// It skips the test unless `scripts/debian-engine --vulkan` has been run, and in CI.
 func Vulkan(t testing.TB) string {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("it needs an engine, and is not essential")
+	if testing.Short() || os.Getenv("CI") == "true" {
+		t.Skip("the software driver takes minutes to compile its shaders")
 	}
 	cache, _ := os.UserCacheDir() // without one, the build is not found
 	dir := filepath.Join(cache, "evenpace-debian-engine-vulkan")

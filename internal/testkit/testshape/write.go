@@ -1,21 +1,40 @@
 package testshape
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/models/gguf"
 )
 
-// Path writes a shape into the test's temporary directory and returns its path.
-func (s Shape) Path(t testing.TB) string {
+// Model returns the shape as a catalog describes it, from a store of its own.
+func (s Shape) Model(t testing.TB) catalog.Model {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), s.Name+".gguf")
-	if err := s.Write(path); err != nil {
+	model, err := s.register(t.TempDir())
+	if err != nil {
 		t.Fatal(err)
 	}
-	return path
+	return model
+}
+
+func (s Shape) register(home string) (catalog.Model, error) {
+	store, err := catalog.Open(home, "")
+	if err != nil {
+		return catalog.Model{}, err
+	}
+	path := filepath.Join(home, s.Name+".gguf")
+	if err := s.Write(path); err != nil {
+		return catalog.Model{}, err
+	}
+	digest := fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(s.Name))) // of the name, so as not to read the file
+	if err := store.AdoptBlob(digest, path); err != nil {
+		return catalog.Model{}, err
+	}
+	return store.Create(s.Name, catalog.Spec{Files: map[string]string{"model.gguf": digest}})
 }
 
 // Write writes the header, and leaves the rest of the file a hole.
