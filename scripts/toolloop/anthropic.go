@@ -18,7 +18,6 @@ func openMessages(url, question string, think bool) (conversation, error) {
 	params := anthropic.MessageNewParams{
 		Model:     modelName,
 		MaxTokens: maxTokens,
-		System:    []anthropic.TextBlockParam{{Text: system}},
 		Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(question))},
 		Tools:     []anthropic.ToolUnionParam{tool},
 	}

@@ -11,7 +11,6 @@ const (
 	modelName = "agent"
 	maxTokens = 2048
 
-	system          = "Use your tools. Think briefly, and answer in one short sentence."
 	toolName        = "get_temperature"
 	toolDescription = "Get the current temperature in a city."
 	degrees         = "23"
@@ -66,6 +65,7 @@ func allLoops() []loop {
 	}
 }
 
+// run sends no system prompt. With one of its own, SmolLM3 leaves its thought empty.
 func (l loop) run(ctx context.Context, url string) (summary string, err error) {
 	chat, err := l.open(url, "I am in "+l.city+" today, and about to go out. What is the temperature here?", l.think)
 	if err != nil {

@@ -29,7 +29,7 @@ func openOllama(address, question string, think bool) (conversation, error) {
 	}
 	return &ollamaChat{api.NewClient(base, http.DefaultClient), api.ChatRequest{
 		Model:    modelName,
-		Messages: []api.Message{{Role: "system", Content: system}, {Role: "user", Content: question}},
+		Messages: []api.Message{{Role: "user", Content: question}},
 		Tools:    api.Tools{tool},
 		Think:    &api.ThinkValue{Value: think},
 		Options:  map[string]any{"temperature": 0, "num_predict": maxTokens},

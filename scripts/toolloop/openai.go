@@ -30,7 +30,7 @@ func openChat(url, question string, think bool) (conversation, error) {
 	tool := openai.FunctionDefinitionParam{Name: toolName, Description: openai.String(toolDescription), Parameters: toolSchema}
 	return &chatCompletions{openaiClient(url), openai.ChatCompletionNewParams{
 		Model:               modelName,
-		Messages:            []openai.ChatCompletionMessageParamUnion{openai.SystemMessage(system), openai.UserMessage(question)},
+		Messages:            []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)},
 		Tools:               []openai.ChatCompletionToolUnionParam{openai.ChatCompletionFunctionTool(tool)},
 		ReasoningEffort:     effort(think),
 		Temperature:         openai.Float(0),
@@ -69,7 +69,6 @@ func openResponses(url, question string, think bool) (conversation, error) {
 	tool.OfFunction.Description = openai.String(toolDescription)
 	r := &responsesAPI{openaiClient(url), responses.ResponseNewParams{
 		Model:           modelName,
-		Instructions:    openai.String(system),
 		Tools:           []responses.ToolUnionParam{tool},
 		Reasoning:       openai.ReasoningParam{Effort: effort(think)},
 		Temperature:     openai.Float(0),
