@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/models/catalog"
 	"github.com/evenpace/evenpace/internal/models/pull"
 	"github.com/evenpace/evenpace/internal/server"
@@ -41,12 +42,7 @@ It warns first if the model would not run well here: see "evenpace fit".`,
 			if err != nil {
 				return err
 			}
-			puller := pull.New(models)
-			puller.CheckFit = func(ctx context.Context, offer pull.Offer) string {
-				machine, done := thisMachine(ctx, settings)
-				defer done()
-				return server.FitWarning(ctx, machine, offer)
-			}
+			puller := newPuller(models, settings)
 			for _, name := range names {
 				err := addModel(cmd, "pulled", func(ctx context.Context, report func(pull.Event)) (catalog.Model, error) {
 					return puller.Pull(ctx, name, report)
@@ -58,6 +54,17 @@ It warns first if the model would not run well here: see "evenpace fit".`,
 			return nil
 		},
 	}
+}
+
+// newPuller returns a puller that warns of a model which would not run well here.
+func newPuller(models *catalog.Catalog, settings config.Settings) *pull.Puller {
+	puller := pull.New(models)
+	puller.CheckFit = func(ctx context.Context, offer pull.Offer) string {
+		machine, done := thisMachine(ctx, settings)
+		defer done()
+		return server.FitWarning(ctx, machine, offer)
+	}
+	return puller
 }
 
 // addModel runs a pull or a create, with progress, until it ends or Ctrl-C.

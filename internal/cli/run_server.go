@@ -13,7 +13,6 @@ import (
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/engine/install"
 	"github.com/evenpace/evenpace/internal/infer"
-	"github.com/evenpace/evenpace/internal/models/pull"
 	"github.com/evenpace/evenpace/internal/server"
 )
 
@@ -50,7 +49,7 @@ func privateServer(ctx context.Context, cmd *cobra.Command, settings config.Sett
 	found, err := models.Get(model)
 	if err != nil && infer.AsError(err).Kind == infer.NotFound {
 		report, finish := showProgress(cmd.ErrOrStderr())
-		found, err = pull.New(models).Pull(ctx, model, report)
+		found, err = newPuller(models, settings).Pull(ctx, model, report)
 		finish()
 	}
 	if err == nil && !found.External {
