@@ -49,6 +49,10 @@ type Device struct {
 	Integrated bool
 }
 
+// ErrDevicesBusy is in the chain of an error that means the devices serve one
+// engine at a time, as llama.cpp's RPC servers do, and another has them.
+var ErrDevicesBusy = errors.New("an RPC server does not answer, as when another engine is using it")
+
 // ErrOutOfMemory is in the chain of an error that means a load found too little memory.
 var ErrOutOfMemory = errors.New("there is not enough memory")
 

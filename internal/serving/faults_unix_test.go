@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/evenpace/evenpace/internal/config"
 	"github.com/evenpace/evenpace/internal/infer"
@@ -125,7 +126,7 @@ func TestASchemaThatKillsTheEngineFailsAlone(t *testing.T) {
 func TestAWindowThatFailsToLoadFailsOnlyItsRequest(t *testing.T) {
 	wrapper := filepath.Join(t.TempDir(), "llama-server")
 	script := `#!/bin/sh
-case "$*" in *"--ctx-size 8192"*) echo "0.00.1 E alloc: failed to allocate buffer"; exit 1;; esac
+case "$*" in *"--ctx-size 8192"* | *"--ctx-size 4096"*) echo "0.00.1 E alloc: failed to allocate buffer"; exit 1;; esac
 exec "` + testengine.Path(t) + `" "$@"`
 	if err := os.WriteFile(wrapper, []byte(script), 0o755); err != nil {
 		t.Fatal(err)
@@ -138,6 +139,29 @@ exec "` + testengine.Path(t) + `" "$@"`
 	r.Server = r.Restart(t)
 	if r.ask(chat(4, words(1, 1500))); r.status("m").Window != 2048 {
 		t.Errorf("%+v", r.status("m"))
+	}
+}
+
+// llama.cpp's RPC server takes one client at a time, so a second cannot even list it.
+func TestAModelTakesOverADeviceThatServesOneEngine(t *testing.T) {
+	dir := t.TempDir()
+	script := `#!/bin/sh
+case "$*" in
+*--list-devices*)
+	if kill -0 "$(cat ` + dir + `/pid)"; then exec sleep 600; fi
+	echo "  RPC0: 127.0.0.1:1 (100 MiB, 100 MiB free)"; exit;;
+*--ctx-size*) echo $$ >` + dir + `/pid;;
+esac
+exec "` + testengine.Path(t) + `" "$@"`
+	if err := os.WriteFile(filepath.Join(dir, "llama-server"), []byte(script), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	t.Parallel()
+	r := newRig(t, testmodel.Llama, func(s *config.Settings) { s.Engine = filepath.Join(dir, "llama-server") })
+	r.Add(t, "other", testmodel.New(t, testmodel.Spec{Seed: 2}))
+	r.ask(chat(1, "hi"))
+	if got := r.ask(on("other", chat(1, "hi"))); r.status("m").State != infer.Standby || got.record.Queue > time.Minute {
+		t.Errorf("%+v, after %+v", r.status("m"), got.record)
 	}
 }
 

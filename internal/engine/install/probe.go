@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/evenpace/evenpace/internal/engine"
 	"github.com/evenpace/evenpace/internal/engine/process"
 )
 
@@ -163,6 +164,18 @@ func (b Build) cpuFeatures(ctx context.Context) []string {
 
 // ListDevices asks the engine for its GPUs and their free memory at this moment.
 func (b Build) ListDevices(ctx context.Context) ([]Device, error) {
+	// An RPC server keeps a second client waiting for as long as the first stays.
+	wait := probeTimeout
+	if slices.ContainsFunc(b.Devices, func(d Device) bool { return strings.HasPrefix(d.ID, "RPC") }) {
+		wait = 5 * time.Second
+	} else if os.Getenv("LLAMA_ARG_RPC") != "" {
+		wait = 20 * time.Second // a driver may be starting too
+	}
+	if wait < probeTimeout {
+		limited, cancel := context.WithTimeoutCause(ctx, wait, engine.ErrDevicesBusy)
+		defer cancel()
+		ctx = limited
+	}
 	output, err := b.ask(ctx, "--list-devices")
 	return parseDevices(output), err
 }

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/evenpace/evenpace/internal/config"
@@ -21,6 +22,7 @@ type gpuReading struct {
 	// launcher reads them. The engine's own names for them are better than a guess, so ours is preferred.
 	launcher engine.Launcher
 	at       time.Time // zero once one of our engines has started or stopped
+	busy     bool      // they serve one engine at a time, so a load needs the others gone
 	underWay bool
 	changes  int // counts those starts and stops
 }
@@ -38,7 +40,7 @@ func (p *Pool) gpusReadLocked(e *entry) bool {
 		g.launcher = e.launcher
 		g.outdate()
 	}
-	if e.unmanaged() || time.Since(g.at) < readingLasts {
+	if e.unmanaged() || time.Since(g.at) < readingLasts || g.busy && !g.at.IsZero() {
 		return true
 	}
 	held, settled := p.heldLocked()
@@ -49,15 +51,20 @@ func (p *Pool) gpusReadLocked(e *entry) bool {
 	launcher, changes := g.launcher, g.changes
 	p.background.Go(func() {
 		devices, err := launcher.Devices(p.open)
-		if err != nil && p.open.Err() == nil {
-			p.Log.Warn("the GPUs could not be listed, so the model is loaded without them", "error", err)
+		busy := errors.Is(err, engine.ErrDevicesBusy)
+		if err != nil && !busy && p.open.Err() == nil {
+			p.Log.Warn("the GPUs could not be listed, so their last reading is used", "error", err)
 		}
 		p.update(func() {
 			g.underWay = false
-			if g.changes == changes {
+			if g.changes != changes {
+				return
+			}
+			g.at = time.Now()
+			g.busy = busy
+			if err == nil {
 				g.devices = devices
 				g.held = held
-				g.at = time.Now()
 			}
 		})
 	})
@@ -123,12 +130,4 @@ func Preview(ctx context.Context, settings config.Settings, backend engine.Backe
 		return placement.Plan{}, err
 	}
 	return request.Plan()
-}
-
-// Preview is the function of that name, for this pool's machine.
-func (p *Pool) Preview(ctx context.Context, model catalog.Model) (placement.Plan, error) {
-	p.mu.Lock()
-	held, _ := p.heldLocked()
-	p.mu.Unlock()
-	return Preview(ctx, p.Settings, p.Backend(model), model, held)
 }

@@ -56,7 +56,7 @@ func (p *Pool) makeRoomLocked(e *entry, request placement.Request) (proposal, er
 		room[placement.RAM] = min(room[placement.RAM], request.FreeRAM)
 	}
 	maxModels := p.Settings.MaxLoadedModels
-	if e.retreat.alone {
+	if e.retreat.alone || p.gpus.busy {
 		maxModels = 1
 	}
 	entries, residents := p.residentsLocked(e)

@@ -38,6 +38,7 @@ type Config struct {
 type Pool struct {
 	Config
 	open       context.Context // ends when Close begins
+	opened     time.Time
 	beginClose context.CancelFunc
 	background sync.WaitGroup // loads, unloads, and the watch on each engine
 
@@ -49,7 +50,7 @@ type Pool struct {
 
 // Open returns an empty pool.
 func Open(config Config) *Pool {
-	p := &Pool{Config: config, entries: map[string]*entry{}}
+	p := &Pool{Config: config, opened: time.Now(), entries: map[string]*entry{}}
 	p.open, p.beginClose = context.WithCancel(context.Background())
 	p.timer = time.AfterFunc(time.Hour, p.reconcile)
 	return p

@@ -68,7 +68,8 @@ func (e *entry) shrinkTime() time.Time {
 // is unknown. It loads nothing, and does not wait for an engine to be installed.
 // A list of models must be quick, so it goes by the last reading of the GPUs.
 func (p *Pool) MaxWindow(ctx context.Context, model catalog.Model) int {
-	found, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+	// A server that has just started may still be looking at its engine.
+	found, cancel := context.WithTimeout(ctx, max(time.Until(p.opened.Add(2*time.Second)), 5*time.Millisecond))
 	defer cancel()
 	var needs engine.Needs
 	launcher, err := p.Backend(model).Launcher(found, model)
