@@ -77,7 +77,9 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Ser
 	if err != nil {
 		return nil, err
 	}
-	settings.Host, settings.Scheme, settings.BasePath = listener.Addr().String(), "", ""
+	settings.Host = listener.Addr().String()
+	settings.Scheme = ""
+	settings.BasePath = ""
 
 	s := &Server{log: log, URL: settings.URL(), Catalog: models, Ledger: ledger.Open(ledger.Config{Home: settings.Home, Log: log})}
 	// An idle server gives back what a burst took: the runtime would wait minutes.

@@ -57,12 +57,14 @@ func (s *sinks) Event(e timing.Event) {
 	s.metrics.Event(e)
 	s.watchdog.Event(e)
 
-	level, line := slog.LevelInfo, []any{"model", e.Model, "reason", e.Reason, "took", short(e.Duration)}
+	level := slog.LevelInfo
+	line := []any{"model", e.Model, "reason", e.Reason, "took", short(e.Duration)}
 	if e.Window > 0 {
 		line = append(line, "window", e.Window, "threads", e.Threads, "layers", e.Layers, "gpu_layers", e.GPULayers, "gpu_share", fmt.Sprintf("%.2f", e.GPUShare))
 	}
 	if e.Detail != "" {
-		level, line = slog.LevelError, append(line, "error", e.Detail)
+		level = slog.LevelError
+		line = append(line, "error", e.Detail)
 	}
 	s.log.Log(context.Background(), level, "engine "+string(e.Kind), line...)
 }

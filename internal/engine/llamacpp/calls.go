@@ -147,7 +147,8 @@ func chat(job engine.Job) openaicompat.Body {
 }
 
 func (e *Engine) completion(job engine.Job) (string, openaicompat.Body) {
-	req, body := job.Request, openaicompat.Sampling(job)
+	req := job.Request
+	body := openaicompat.Sampling(job)
 	switch {
 	case req.Format == nil:
 	case req.Format.Grammar != "":

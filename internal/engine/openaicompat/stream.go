@@ -171,7 +171,9 @@ func (c *chunk) account(o *engine.Outcome, event infer.Event) {
 		o.Speculative = c.Timings.Drafted > 0
 		o.Prompt = time.Duration(c.Timings.PromptMS * float64(time.Millisecond))
 	case c.Usage != nil:
-		o.PromptTokens, o.CachedTokens, o.AnswerTokens = c.Usage.Prompt, c.Usage.Details.Cached, c.Usage.Answer
+		o.PromptTokens = c.Usage.Prompt
+		o.CachedTokens = c.Usage.Details.Cached
+		o.AnswerTokens = c.Usage.Answer
 	case !event.Empty():
 		o.AnswerTokens++
 	}
@@ -189,7 +191,8 @@ var finishes = map[string]infer.Finish{
 // finish notes why the answer ended, if this chunk says. Any other reason, such
 // as "abort" or "error", leaves an answer that must not pass for a whole one.
 func (c *chunk) finish(o *engine.Outcome) error {
-	reason, word := c.StopType, ""
+	reason := c.StopType
+	word := ""
 	if len(c.Choices) > 0 {
 		reason = c.Choices[0].FinishReason
 		word, _ = c.Choices[0].StopReason.(string)

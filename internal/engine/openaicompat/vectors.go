@@ -15,7 +15,8 @@ type usage struct {
 func (c *Client) Embed(ctx context.Context, body Body, inputs []infer.Completion) ([][]float32, int, error) {
 	list := make([]any, len(inputs))
 	for i, input := range inputs {
-		if list[i] = input.Text; input.Tokens != nil {
+		list[i] = input.Text
+		if input.Tokens != nil {
 			list[i] = input.Tokens
 		}
 	}

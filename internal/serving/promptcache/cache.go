@@ -134,7 +134,8 @@ func (c *Cache) trim() {
 	var size int64
 	for i, entry := range c.List() {
 		stale := c.limits.MaxAge > 0 && time.Since(entry.Used) > c.limits.MaxAge
-		if size += entry.Bytes; size > c.limits.Size || i >= maxEntries || stale {
+		size += entry.Bytes
+		if size > c.limits.Size || i >= maxEntries || stale {
 			_ = c.Remove(entry.ID)
 			size -= entry.Bytes
 		}

@@ -62,7 +62,8 @@ func (c *Cache) HasSpareBudget() bool {
 // and labels it. write returns how many tokens the file holds. Earlier turns of
 // the same conversation are removed, except the one with the ID keep.
 func (c *Cache) Save(entry Entry, keep string, write func(file string) (int, error)) (err error) {
-	entry.ID, entry.Used = strings.ToLower(rand.Text()[:16]), time.Now()
+	entry.ID = strings.ToLower(rand.Text()[:16])
+	entry.Used = time.Now()
 	path := c.path(entry.ID + stateSuffix)
 	defer func() {
 		if err != nil {
@@ -135,7 +136,8 @@ func (e *Entry) reachesPrompt() bool {
 // of the file for the engine to restore. One that fails is removed.
 func (c *Cache) Verify(id string) (string, error) {
 	c.mu.Lock()
-	entry, now := c.entries[id], time.Now()
+	entry := c.entries[id]
+	now := time.Now()
 	if entry != nil {
 		entry.Used = now
 	}
@@ -163,7 +165,8 @@ type budget struct {
 
 func (b *budget) spend(bytes int64, now time.Time) {
 	drained := float64(b.perDay) * now.Sub(b.at).Hours() / 24
-	b.spent, b.at = max(b.spent-drained, 0)+float64(bytes), now
+	b.spent = max(b.spent-drained, 0)+float64(bytes)
+	b.at = now
 }
 
 func (b *budget) allows(bytes int64, now time.Time) bool {

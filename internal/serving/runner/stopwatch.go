@@ -105,7 +105,8 @@ func (s *Stopwatch) firstToken(prefill time.Duration) {
 
 // nextTokens times later tokens, by what else the engine did meanwhile.
 func (s *Stopwatch) nextTokens(tokens int, engine *activity) {
-	now, record := time.Now(), &s.Record
+	now := time.Now()
+	record := &s.Record
 	gap := now.Sub(s.lastToken)
 	streams, shared := engine.since(s.lastToken)
 	if shared {

@@ -146,7 +146,8 @@ type batchCall[In, Out any] func(context.Context, []In) ([]Out, int, error)
 func inBatches[In, Out any](ctx context.Context, r *Runner, stopwatch *Stopwatch, inputs []In, size func(In) int, do batchCall[In, Out]) ([]Out, error) {
 	var results []Out
 	for len(inputs) > 0 {
-		n, bytes := 1, size(inputs[0])
+		n := 1
+		bytes := size(inputs[0])
 		for ; n < min(len(inputs), batchInputs) && bytes+size(inputs[n]) <= batchBytes; n++ {
 			bytes += size(inputs[n])
 		}

@@ -60,10 +60,12 @@ func (s *Scheduler) chooseSlot(job *Job, now time.Time) {
 			continue
 		}
 		var toRestore *Saved
-		cached, cost := slot.reuse(job, s.Rewind), 0.0
+		cached := slot.reuse(job, s.Rewind)
+		cost := 0.0
 		if s.worthRestoring(saved, cached, supplied) {
 			toRestore = &saved
-			cached, cost = supplied, minGain
+			cached = supplied
+			cost = minGain
 		}
 		cost += float64(len(job.Tokens)-cached) + s.displacementCost(slot, job, toRestore, now)
 		if cost < least || cost == least && slot.lastUsed.Before(job.slot.lastUsed) {

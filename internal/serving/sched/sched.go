@@ -157,7 +157,8 @@ func (s *Scheduler) Done(step *Step, result Result, now time.Time) {
 	}
 	s.inFlight = slices.Delete(s.inFlight, at, at+1)
 	s.lastStepEnd = now
-	slot, job := s.slots[step.Slot], step.Job
+	slot := s.slots[step.Slot]
+	job := step.Job
 	switch {
 	case step.Kind == Save:
 		slot.saved(step, result.Failed)
