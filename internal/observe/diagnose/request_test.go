@@ -177,3 +177,14 @@ func TestAnyRecordCanBeExplained(t *testing.T) {
 		}
 	})
 }
+
+func TestMoreSlotsAreAdvisedOnlyWhereOneWasLacking(t *testing.T) {
+	for _, reason := range []timing.Reason{"", timing.NoSlot, timing.KVPool, timing.Unpausable} {
+		r := ordinaryRequest(0)
+		r.Queue, r.QueueReason = time.Second, reason
+		fix := diagnose.Explain(r, timing.History{}).Findings[0].Fix
+		if strings.Contains(fix, "EVENPACE_PARALLEL") != (reason == timing.NoSlot) {
+			t.Errorf("after a wait for %q: %s", reason, fix)
+		}
+	}
+}

@@ -107,6 +107,9 @@ func (c requestCase) queue() []Finding {
 	}
 	behind := "for its turn"
 	var w waitCause
+	if c.QueueReason != timing.NoSlot {
+		w.fix = "Send fewer long prompts at once, since they are read by turns."
+	}
 	switch {
 	case same == 1:
 		behind += ", while another request used the model"
@@ -116,9 +119,14 @@ func (c requestCase) queue() []Finding {
 		behind += ", while another model was busy"
 		w.fix = fixFor(ModelThrash, timing.Evenpace)
 	}
-	if c.QueueReason == "" && c.Load > 0 && c.LoadReason != timing.FirstUse && c.LoadReason != timing.Idle {
+	switch {
+	case c.QueueReason != "" || c.Load == 0:
+	case c.LoadReason != timing.FirstUse && c.LoadReason != timing.Idle:
 		behind = "for the running work to be paused and saved, before the load"
 		w.fix = cmp.Or(waitCauses[c.LoadReason].fix, fixFor(waitCauses[c.LoadReason].code, timing.Evenpace))
+	case same+others == 0:
+		behind = "for the engine to be found and memory to be made ready, before the load"
+		w = waitCauses[timing.FirstUse]
 	}
 	return w.apply(c.cause(Queueing, waited, fmt.Sprintf("It waited %s %s.", took, behind), evidence))
 }

@@ -28,10 +28,10 @@ type Request struct {
 	MaxTokens int
 	NumCtx    int // sent only by the Ollama API; 0 leaves it out
 
-	// Stay, if set, is called after each chunk that held tokens, with their
+	// KeepReading, if set, is called after each chunk that held tokens, with their
 	// number so far. The client leaves when it returns false.
 	KeepReading func(chunks int) bool
-	// Patience, if set, is how long the client waits for a first token before it leaves.
+	// LeaveAfter, if set, is how long the client waits for a first token before it leaves.
 	LeaveAfter time.Duration
 }
 
