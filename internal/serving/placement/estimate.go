@@ -18,9 +18,23 @@ type estimate struct {
 	weights int64 // that can go on a GPU
 	context int64 // the KV pool and each slot's state, which go with their layers
 	compute int64 // the buffers for one batch
+	mask    int64 // attention's, which is among those
 }
 
 func (e estimate) device() int64 { return e.weights + e.context + e.compute }
+
+// onGPUs is the room that it needs to be wholly on that many GPUs.
+func (e estimate) onGPUs(gpus, layers int) int64 {
+	if gpus == 1 {
+		return e.device()
+	}
+	// They work as a pipeline: each has buffers of its own, with the inputs of four
+	// batches. And only whole layers are shared out, so some room is left over.
+	const batches = 4
+	buffers := int64(gpus) * (e.compute + (batches-1)*e.mask)
+	layer := (e.weights + e.context) / int64(cmp.Or(layers, 32))
+	return e.weights + e.context + buffers + int64(gpus-1)*layer
+}
 
 func (r Request) estimate(shape engine.Shape) estimate {
 	const program = 64 << 20
@@ -50,12 +64,13 @@ func (r Request) estimateModel(model catalog.Model, shape engine.Shape) estimate
 		kv += min(states+batch*h.SlidingBytesPerToken, int64(shape.KVTokens)*h.SlidingBytesPerToken)
 		states = 0
 	}
-	mask := 2 * batch * int64(shape.KVTokens) // attention's
+	mask := 2 * batch * int64(shape.KVTokens)
 	e := estimate{
 		host:    h.InputBytes,
 		weights: h.GPUWeightBytes + max(model.Size-h.WeightBytes, 0), // with a projector and adapters
 		context: int64(float64(kv)*kvScale) + states,
 		compute: 4*batch*int64(r.widest(h)) + mask,
+		mask:    mask,
 	}
 	if r.hasGPU() {
 		e.host += 4*batch*int64(4*h.Embedding) + mask // a batch's inputs, before they are copied there

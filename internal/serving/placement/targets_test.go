@@ -91,6 +91,12 @@ func TestPopularModelsGetTheirWindows(t *testing.T) {
 				if min(plan.GPUWindow, plan.MaxWindow)*10 < theirs*9 {
 					t.Errorf("%s: %d tokens on the GPU and %d at most, where the engine fits %d", m.name, plan.GPUWindow, plan.MaxWindow, theirs)
 				}
+				if len(m.gpus) > 1 && plan.GPUWindow > 0 { // for one, checkEstimate shows this
+					request.Window, request.SmallPool = plan.GPUWindow, true
+					if largest, _ := request.Plan(); !holdsWholly(t, model, cards[i], largest.Shape) {
+						t.Errorf("%s: the engine does not keep %+v on the cards", m.name, largest.Shape)
+					}
+				}
 				room := request.Capacity[placement.RAM]
 				if !m.shared {
 					room += request.Capacity.VRAM()

@@ -70,7 +70,7 @@ func (r Request) onGPUs(room int64, gpus, slots int) way {
 	return func(window int) (plan Plan, fits bool) {
 		for _, shape := range r.shapes(window, slots) {
 			e := r.estimate(shape)
-			vram := e.device() + int64(gpus-1)*e.compute/2 // each has buffers of its own, but one has the logits
+			vram := e.onGPUs(gpus, r.Model.Header.Layers)
 			plan = Plan{Shape: shape, Memory: r.memory(e.host, vram), GPUShare: 1}
 			if vram <= room && plan.Memory.RAM <= r.Capacity[RAM] {
 				return plan, true
