@@ -69,7 +69,7 @@ func (s server) ask(ctx context.Context, model string, turns ...string) (a answe
 	for i, turn := range turns {
 		messages = append(messages, map[string]string{"role": []string{"user", "assistant"}[i%2], "content": turn})
 	}
-	err = s.Program.Call(ctx, "/api/chat", map[string]any{
+	err = s.Call(ctx, "/api/chat", map[string]any{
 		"model": model, "messages": messages, "stream": false, "think": false, "logprobs": true, "top_logprobs": 10,
 		"options": map[string]int{"temperature": 0, "num_predict": 8},
 	}, &a)
