@@ -100,10 +100,9 @@ func clearConversations(cmd *cobra.Command, args []string, asJSON bool) error {
 	if len(args) == 0 {
 		err = cache.Clear()
 	} else {
-		// By name alone, so that it works for a model that has been removed.
-		var name catalog.Name
-		name, err = catalog.ParseName(args[0])
-		entries = slices.DeleteFunc(entries, func(entry promptcache.Entry) bool { return !strings.EqualFold(entry.Model, name.String()) })
+		var names []string
+		names, err = engineNames(cmd, args[0])
+		entries = slices.DeleteFunc(entries, func(entry promptcache.Entry) bool { return !slices.Contains(names, strings.ToLower(entry.Model)) })
 		for i := 0; i < len(entries) && err == nil; i++ {
 			err = cache.Remove(entries[i].ID)
 		}
@@ -116,4 +115,26 @@ func clearConversations(cmd *cobra.Command, args []string, asJSON bool) error {
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "removed %d, freed %s\n", len(entries), humanize.Bytes(uint64(totalSize(entries))))
 	return nil
+}
+
+// engineNames lists, in lower case, the names that a model's conversations may be
+// saved under: its own, even if it has been removed, and those whose engine it may have shared.
+func engineNames(cmd *cobra.Command, text string) ([]string, error) {
+	name, err := catalog.ParseName(text)
+	if err != nil {
+		return nil, err
+	}
+	models, err := openCatalog(cmd)
+	if err != nil {
+		return nil, err
+	}
+	names := []string{strings.ToLower(name.String())}
+	model, _ := models.Get(text)
+	all, err := models.List()
+	for _, other := range all {
+		if other.FilesDigest == model.FilesDigest && other.Digest != model.Digest {
+			names = append(names, strings.ToLower(other.Name))
+		}
+	}
+	return names, err
 }
