@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -123,7 +124,7 @@ func (req *request) endAttempt(err error) {
 	case stopped.Cause == runner.EngineLost:
 		req.stopwatch.LoseAttempt()
 	}
-	req.lease.Release(req.call.KeepAlive)
+	req.lease.Release(cmp.Or(req.call.KeepAlive, req.model.Settings.KeepAlive))
 	req.lease = nil
 }
 

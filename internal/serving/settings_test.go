@@ -40,8 +40,14 @@ func TestAModelRunsWithItsOwnSettings(t *testing.T) {
 	if _, err := r.Catalog.Create("pirate", catalog.Spec{From: "m", System: "arr"}); err != nil {
 		t.Fatal(err)
 	}
-	if derived := r.ask(on("pirate", chat(1, "hi"))); derived.record.Model != "m:latest" {
-		t.Errorf("a model made from it ran on %s", derived.record.Model)
+	if _, err := r.Catalog.Create("captain", catalog.Spec{From: "pirate", System: "aye"}); err != nil {
+		t.Fatal(err)
+	}
+	// The second makes the window grow, and the third must still find that engine.
+	for _, tokens := range []int{1, 3500, 1} {
+		if derived := r.ask(on("captain", chat(1, words(1, tokens)))); derived.record.Model != "m:latest" {
+			t.Errorf("a model made from it ran on %s", derived.record.Model)
+		}
 	}
 
 	r.ask(on("brief", chat(1, "hi")))

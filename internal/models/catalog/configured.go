@@ -52,13 +52,7 @@ func (c *Catalog) Configure(settings config.Settings) error {
 // takes those of the model that it was created from.
 func (c *Catalog) configured(name Name, stored loaded) (m Model, err error) {
 	m = stored.model
-	c.mu.RLock()
-	settings, own := c.settings[name.key()]
-	if parent, err := ParseName(m.Parent); !own && err == nil {
-		settings = c.settings[parent.key()]
-	}
-	c.mu.RUnlock()
-
+	settings, own := c.settingsOf(name, m.Parent)
 	if settings.ChatTemplate != "" && (own || !stored.def.OwnTemplate) {
 		stored.def.setTemplate(Spec{Template: settings.ChatTemplate})
 		m, err = c.resolve(stored.def)
@@ -72,6 +66,27 @@ func (c *Catalog) configured(name Name, stored loaded) (m Model, err error) {
 		m.Draft, err = c.draft(settings.Draft)
 	}
 	return m, err
+}
+
+// settingsOf returns a model's own settings, or else those of its nearest ancestor that has some.
+func (c *Catalog) settingsOf(name Name, parent string) (settings config.ModelSettings, own bool) {
+	c.mu.RLock()
+	all := c.settings
+	c.mu.RUnlock()
+	settings, own = all[name.key()]
+	// A model may have been created from an earlier one of its own name.
+	seen := map[string]bool{name.key(): true}
+	for found := own; !found && len(all) > 0; {
+		ancestor, err := ParseName(parent)
+		if err != nil || seen[ancestor.key()] {
+			break
+		}
+		seen[ancestor.key()] = true
+		settings, found = all[ancestor.key()]
+		stored, _, _ := c.lookUpStored(ancestor, "")
+		parent = stored.model.Parent
+	}
+	return settings, own
 }
 
 func (c *Catalog) draft(nameOrPath string) (*Model, error) {

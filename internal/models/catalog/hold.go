@@ -33,6 +33,9 @@ func (c *Catalog) Hold(name string) (model Model, release func(), err error) {
 
 func (m Model) files() []string {
 	files := slices.Concat([]string{m.Weights, m.Projector}, m.Adapters)
+	if m.Draft != nil && m.Draft.Name != "" { // otherwise the file is the user's own
+		files = append(files, m.Draft.Weights)
+	}
 	return slices.DeleteFunc(files, func(path string) bool { return path == "" })
 }
 

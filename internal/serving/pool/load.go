@@ -139,8 +139,6 @@ func (p *Pool) failLoadLocked(e *entry, cause error) {
 	if keepWaiting {
 		return
 	}
-	e.retreat = retreat{}
-	e.growTo = 0
 	e.refuse(func(asked catalog.Model) error {
 		err := infer.Errorf(infer.Internal, "cannot load %s: %v", asked.Name, cause)
 		if e.unmanaged() { // whoever runs it may bring it back

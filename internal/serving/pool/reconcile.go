@@ -88,7 +88,7 @@ func (p *Pool) reconcileReadyLocked(e *entry, clock *alarm) {
 		e.leave(timing.Changed)
 	case clock.due(p.expiry(e)):
 		e.leave(timing.Idle)
-	case clock.due(e.shrinkTime()):
+	case clock.due(e.shrinkTime()) && p.wouldShrinkLocked(e):
 		e.leave(timing.Shrunk)
 		e.reload = true
 	}
@@ -104,7 +104,8 @@ func (e *entry) wantedSince() time.Time {
 // tryLoadLocked starts a model's load, or refuses it, or works towards making
 // room for it. It reports false in the last case.
 func (p *Pool) tryLoadLocked(e *entry, clock *alarm) bool {
-	if len(e.waiting) > 0 {
+	// A model that only shares this engine does not take the entry over.
+	if len(e.waiting) > 0 && e.waiting[0].Model.Name == e.model.Name {
 		e.model = e.waiting[0].Model
 		e.launcher = e.waiting[0].launcher
 	}

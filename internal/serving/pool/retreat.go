@@ -30,6 +30,7 @@ func (r *retreat) next(failed placement.Plan, outOfMemory, othersResident bool) 
 		r.gpuStep++
 	case failed.Window > failed.MinWindow:
 		r.maxWindow = max(failed.Window/2, failed.MinWindow)
+		r.gpuStep = 0 // a smaller window may fit there again
 	default:
 		return false
 	}

@@ -61,6 +61,9 @@ func (p *Pool) beginUnloadLocked(e *entry) {
 				e.keepAlive = nil
 				e.retreat = retreat{}
 			}
+			if reason == timing.Shrunk {
+				e.retreat = retreat{}
+			}
 			e.lastStop = reason
 			e.endResidency(infer.Standby, reason)
 		})

@@ -62,13 +62,15 @@ func (e *entry) grant() {
 	e.waiting = nil
 }
 
-// refuse fails every request that waits for weights which cannot be loaded.
+// refuse fails every request that waits for weights which cannot be loaded. The next starts afresh.
 func (e *entry) refuse(reason func(asked catalog.Model) error) {
 	for _, w := range e.waiting {
 		w.fail(reason(w.Model))
 	}
 	e.waiting = nil
 	e.reload = false
+	e.retreat = retreat{}
+	e.growTo = 0
 }
 
 // queuedLocked counts the requests for which there is no slot.

@@ -64,6 +64,13 @@ func (e *entry) shrinkTime() time.Time {
 	return cmp.Or(e.windowUsed, e.status.Since).Add(shrinkDelay)
 }
 
+// wouldShrinkLocked reports whether a new engine would have a smaller window. On
+// GPUs, the place that recent work needs may hold a larger one anyway.
+func (p *Pool) wouldShrinkLocked(e *entry) bool {
+	proposed, err := p.proposeLocked(e)
+	return err == nil && proposed.plan.Window < e.plan.Window
+}
+
 // MaxWindow is the largest window that a model can have here, or zero where that
 // is unknown. It loads nothing, and does not wait for an engine to be installed.
 // A list of models must be quick, so it goes by the last reading of the GPUs.

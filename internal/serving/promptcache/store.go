@@ -165,7 +165,7 @@ type budget struct {
 
 func (b *budget) spend(bytes int64, now time.Time) {
 	drained := float64(b.perDay) * now.Sub(b.at).Hours() / 24
-	b.spent = max(b.spent-drained, 0)+float64(bytes)
+	b.spent = max(b.spent-drained, 0) + float64(bytes)
 	b.at = now
 }
 

@@ -23,6 +23,8 @@ type answer struct {
 	// open is the answer as a message to continue, where that has more than text
 	// and reasoning: a part of a tool call.
 	open *infer.Message
+	// openCalls is what was held when open was made, in case there is no room to go on.
+	openCalls []infer.Event
 	// fenced is true where the template's grammar puts a format in a Markdown
 	// fence, which the engine's parser leaves out of the text.
 	fenced bool

@@ -43,6 +43,7 @@ func (t *Task) rewind(paused bool) {
 	a.tokens = a.keptTokens
 	a.held = nil
 	a.open = nil
+	a.openCalls = nil
 }
 
 // tryAnotherWay follows the engine's refusal to continue an answer, and reports
@@ -69,6 +70,9 @@ func (r *Runner) keepCall(ctx context.Context, a *answer, p *rendered, transcrip
 	open, ok := r.asOpenMessage(ctx, p, transcript)
 	if ok {
 		a.open = &open
+		if len(a.held) > 0 {
+			a.openCalls = a.held
+		}
 		a.held = nil // the engine sends it again
 		a.repetition = repetition{}
 	}

@@ -13,7 +13,7 @@ const (
 )
 
 // nextPrompt returns the prompt for a task's next attempt: its own, or one that
-// continues its answer.
+// continues its answer. It asks for a larger window where that leaves too little room.
 func (r *Runner) nextPrompt(ctx context.Context, task *Task, isolation Isolation) (p *rendered, err error) {
 	lookups := r.lookups
 	if isolation >= RenderAlone {
@@ -35,18 +35,23 @@ func (r *Runner) nextPrompt(ctx context.Context, task *Task, isolation Isolation
 		}
 	}()
 
-	if !task.answer.begun() {
-		return r.fit(ctx, task)
+	if task.answer.begun() {
+		p, err = r.continuation(ctx, task)
+	} else {
+		p, err = r.fit(ctx, task)
 	}
-	p, err = r.continuation(ctx, task)
 	if err != nil {
 		return nil, err
 	}
-	return p, r.needWindow(p.size() + task.room(p.size()))
+	room := task.room(p.size())
+	if !p.preemptible(task) {
+		room = max(room, min(task.wanted(), wholeAnswerRoom))
+	}
+	return p, r.needWindow(p.size() + room)
 }
 
-// fit returns a task's prompt within the window. Where it is too long, it asks
-// for a larger window, or cuts it if the request allows, or refuses.
+// fit returns a task's prompt within the largest window. Where it is too long, it
+// cuts it if the request allows, or refuses.
 func (r *Runner) fit(ctx context.Context, task *Task) (*rendered, error) {
 	req := task.Request
 	whole, err := r.measure(ctx, task.Model, req)
@@ -58,18 +63,10 @@ func (r *Runner) fit(ctx context.Context, task *Task) (*rendered, error) {
 	if numCtx := contextLimit(req); numCtx > 0 {
 		most = min(most, numCtx-1)
 	}
-	p := whole.prompt
 	if whole.tokens > most || req.DropTurns && whole.tokens > r.MaxWindow-room {
-		p, err = r.cut(ctx, task, whole, most, min(most, r.MaxWindow-room))
-		if err != nil {
-			return nil, err
-		}
+		return r.cut(ctx, task, whole, most, min(most, r.MaxWindow-room))
 	}
-	room = task.room(p.size())
-	if !p.preemptible(task) {
-		room = max(room, min(task.wanted(), wholeAnswerRoom))
-	}
-	return p, r.needWindow(p.size() + room)
+	return whole.prompt, nil
 }
 
 // contextLimit is a request's num_ctx, or zero. It limits that request, and never the engine.

@@ -31,6 +31,7 @@ type ticket struct {
 func (r *Runner) schedule(ctx context.Context, task *Task, p *rendered, isolation Isolation) (engine.Outcome, error) {
 	job := r.newJob(ctx, task, p, isolation)
 	if job.MaxAnswer <= 0 {
+		task.answer.held = task.answer.openCalls
 		return engine.Outcome{Finish: infer.FinishLength}, nil
 	}
 	record := &task.Stopwatch.Record
