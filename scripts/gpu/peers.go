@@ -14,7 +14,7 @@ import (
 
 // runPeers adds the table of scripts/peers to the report, row by row, until the time is up.
 func (b *bench) runPeers(ctx context.Context) (err error) {
-	b.printf("\n## Beside its peers\n\n")
+	b.printf("\n## Beside its peers\n\nThe targets were set for a CPU. Where a prompt is read in under a second, the large ratios cannot be met.\n\n")
 	defer func() {
 		if err != nil {
 			b.printf("\n**The table is incomplete:** %s\n", b.cell(err))
