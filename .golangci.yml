@@ -132,6 +132,7 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/evenpace/evenpace/internal/config
             - github.com/evenpace/evenpace/internal/engine$
             - github.com/evenpace/evenpace/internal/infer
             - github.com/evenpace/evenpace/internal/models/catalog

@@ -7,7 +7,7 @@ import (
 )
 
 // gpuShares are the parts of its room on the GPUs that a model gets, load after failed load.
-var gpuShares = []float64{1, 0.8, 0.4, 0}
+var gpuShares = []float64{1, 0.8, 0.5, 0.25, 0}
 
 // retreat is what a model has given up because its loads failed: our estimate may
 // be wrong, and other programs take memory at any time.

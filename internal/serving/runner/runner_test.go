@@ -148,6 +148,24 @@ func TestAFrozenEngineIsLost(t *testing.T) {
 	})
 }
 
+func TestANewEngineOnAGPUHasTimeToCompileKernels(t *testing.T) {
+	for layers, lost := range map[int]bool{0: true, 30: false} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newScript(4096, 4096, 2)
+			s.info.GPULayers = layers
+			r := s.open(t)
+			ask("x", 500, 2).mustFinish(t, r, 500, 2) // so that its speed is known
+			s.at("token", 1, func() error {
+				time.Sleep(2 * time.Minute)
+				return nil
+			})
+			if err := ask("y", 100, 2).attempt(t, r); (r.Loss() != nil) != lost {
+				t.Errorf("with %d layers on a GPU: %v", layers, err)
+			}
+		})
+	}
+}
+
 func TestAPromptOrAnAnswerAsksForALargerWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		small := newScript(256, 256, 1).open(t)

@@ -18,6 +18,9 @@ const (
 	slack       = 20
 	minPatience = 30 * time.Second
 	maxPatience = 10 * time.Minute
+	// For this long after its start, a GPU's driver may be compiling kernels, and
+	// an engine that computes gets half of it.
+	warmUp = 10 * time.Minute
 )
 
 // silence measures how long the engine has had work and shown no progress.
@@ -91,6 +94,7 @@ func (s *silence) setUnresponsive(unresponsive bool) {
 func (r *Runner) watch() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
+	opened := time.Now()
 	var last int64
 	for {
 		select {
@@ -115,6 +119,9 @@ func (r *Runner) watch() {
 		}
 		if _, prefilling := r.activity.since(time.Now()); prefilling && r.info.GPULayers > 0 && silence < patience/4 {
 			frozen = false // some back ends sleep while the GPU works through a batch
+		}
+		if r.info.GPULayers > 0 && time.Since(opened) < warmUp {
+			patience = max(patience, warmUp/2)
 		}
 		if silence >= quiet+waited && (frozen || silence > patience) {
 			cause := fmt.Errorf("the engine made no progress for %v", silence.Round(time.Second))
