@@ -83,7 +83,7 @@ func TestTokensAreTheOriginalTokenizers(t *testing.T) {
 	for name := range cases[0].IDs {
 		t.Run(name, func(t *testing.T) {
 			var model catalog.Model
-			if strings.HasSuffix(testhub.Embedder, "/"+name) {
+			if filepath.Base(testhub.Embedder) == name {
 				model = testhub.Model(t, testhub.Embedder)
 			} else {
 				model = stored(t, func(w io.Writer) error {

@@ -141,7 +141,7 @@ func TestAFrozenEngineIsLost(t *testing.T) {
 			return nil
 		})
 		r := s.open(t)
-		interruption(t, ask("x", 20, 50).attempt(t, r), EngineLost)
+		_ = interruption(t, ask("x", 20, 50).attempt(t, r), EngineLost)
 		if loss := r.Loss(); loss.Silence != quiet+pingWait {
 			t.Errorf("%+v", loss)
 		}
@@ -190,7 +190,7 @@ func TestTheYoungerAnswerIsPreemptedWhenThePoolRunsOut(t *testing.T) {
 		olderDone := make(chan error)
 		go func() { olderDone <- older.attemptUntilDone(t, r) }()
 		synctest.Wait()
-		interruption(t, younger.attempt(t, r), Preempted)
+		_ = interruption(t, younger.attempt(t, r), Preempted)
 		if younger.text.Len() > 1200 {
 			t.Errorf("the younger answer was not the first to be paused: it has %d tokens", younger.text.Len())
 		}
