@@ -74,7 +74,7 @@ func shortBesideLong(ctx context.Context, s *testprocess.Server) (string, bool, 
 // judges the medians of a few rounds.
 func growth(byPrompt bool) func(context.Context, *testprocess.Server) (string, bool, error) {
 	return func(ctx context.Context, s *testprocess.Server) (string, bool, error) {
-		var gaps, resumes []time.Duration
+		var gaps, later, resumes []time.Duration
 		mostStarts := 0
 		for round := range growthRounds {
 			// New weights have no remembered window.
@@ -88,18 +88,20 @@ func growth(byPrompt bool) func(context.Context, *testprocess.Server) (string, b
 				return "", false, err
 			}
 			gaps = append(gaps, g.gap)
+			later = append(later, g.later)
 			resumes = append(resumes, g.resume)
 			mostStarts = max(mostStarts, g.starts)
 		}
 		gap, resume := testprocess.Median(gaps), testprocess.Median(resumes)
 		ratio := gap.Seconds() / resume.Seconds()
-		return fmt.Sprintf("engine starts: %d; longest gap %s; a standby and resume %s; %.2f times as long, with %.2f allowed for noise",
-			mostStarts, milliseconds(gap), milliseconds(resume), ratio, noise), mostStarts == 1 && ratio <= noise, nil
+		return fmt.Sprintf("engine starts: %d; longest gap across it %s; a standby and resume %s; %.2f times as long, with %.2f allowed for noise; longest gap from then on %s",
+			mostStarts, milliseconds(gap), milliseconds(resume), ratio, noise, milliseconds(testprocess.Median(later))), mostStarts == 1 && ratio <= noise, nil
 	}
 }
 
 type growthRound struct {
 	gap, resume time.Duration
+	later       time.Duration // the longest gap after the restart too, when a new prompt is read in slices
 	starts      int
 }
 
@@ -152,7 +154,8 @@ func growOnce(ctx context.Context, s *testprocess.Server, byPrompt bool) (g grow
 		return g, err
 	}
 	long.close()
-	g.gap = long.longestGap(from)
+	g.gap = long.longestGap(from, after.Since)
+	g.later = long.longestGap(after.Since, time.Now())
 	g.starts = after.Starts - before.Starts
 	g.resume, err = standbyAndResume(ctx, s, long)
 	return g, err

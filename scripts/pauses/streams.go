@@ -91,12 +91,12 @@ func (s *streams) close() {
 	s.running.Wait()
 }
 
-// longestGap is the longest time between two pieces of any closed stream, from a moment on.
-func (s *streams) longestGap(from time.Time) (longest time.Duration) {
+// longestGap is the longest time between two pieces of any closed stream, among those that overlap a period.
+func (s *streams) longestGap(from, until time.Time) (longest time.Duration) {
 	for _, one := range s.all {
 		arrivals := one.reply.Arrivals
 		for i := 1; i < len(arrivals); i++ {
-			if arrivals[i].After(from) {
+			if arrivals[i].After(from) && arrivals[i-1].Before(until) {
 				longest = max(longest, arrivals[i].Sub(arrivals[i-1]))
 			}
 		}
