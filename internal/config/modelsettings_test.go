@@ -57,7 +57,7 @@ func TestAModelsWrongSettingsNameTheirLineAndTheWayOut(t *testing.T) {
 		"devices: [cpu, CUDA0]":               "either cpu or",
 		"parallel: many":                      "parallel",
 		"chat_template: nowhere.jinja":        "nowhere.jinja",
-		"contex_length: 5":                   `did you mean "context_length"`,
+		"contex_length: 5":                    `did you mean "context_length"`,
 		"parallel: 2\n    url: http://a.test": "evenpace's own engine",
 	} {
 		f, err := parseFile("config.yaml", []byte("models:\n  m:\n    "+line+"\n"))
