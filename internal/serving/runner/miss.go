@@ -30,12 +30,23 @@ func (past pastPrompt) continuedBy(p *rendered) bool {
 	if infer.CommonPrefix(past.tokens, p.tokens) == n {
 		return true
 	}
-	// Two clients' first requests may end alike, but neither is a later turn.
+	// Two clients' first requests may end alike. So a first request counts only
+	// if it is the same one again, but for a few tokens such as the time.
 	isAnswer := func(m infer.Message) bool { return m.Role == infer.Assistant }
 	if len(p.messages) > 0 && !slices.ContainsFunc(p.messages, isAnswer) {
-		return false
+		return differing(past.tokens, p.tokens[:len(p.tokens)-infer.TurnMargin]) <= 2*sampleSize
 	}
 	return findEnd(p.tokens, past.tokens) > 0 && findEnd(p.tokens, past.tokens[:n*7/8]) > 0
+}
+
+// differing is the length of the longer of what lies between a common start and a common end.
+func differing(a, b []int32) int {
+	start := infer.CommonPrefix(a, b)
+	a, b = a[start:], b[start:]
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return max(len(a), len(b))
 }
 
 // findEnd returns where in tokens the last few of earlier end, or zero.
