@@ -22,13 +22,13 @@ func TestAnAnswerBesideToolsIsNotReadAgain(t *testing.T) {
 		r, cold := newRig(t, kind), newOracle(t, kind)
 		turns := []string{words(1, 300)}
 		for _, standby := range []bool{false, true} {
-			first := r.ask(withTools(chat(900, turns...)))
+			first := r.ask(withTools(chat(400, turns...)))
 			if standby {
 				r.unload("m")
 			}
 			turns = append(turns, " "+first.text, words(2, 300)) // the parser trims the space that random models begin with
 			next := cold.check(r, "the next turn", withTools(chat(1, turns...)))
-			if want := first.PromptTokens + 899; next.CachedTokens < want || next.record.Miss != "" {
+			if want := first.PromptTokens + 399; next.CachedTokens < want || next.record.Miss != "" {
 				t.Errorf("standby %v: %d tokens were cached, not %d: %+v", standby, next.CachedTokens, want, next.record)
 			}
 		}

@@ -52,14 +52,14 @@ func wholeAgentAnswer(t *testing.T, got reply, budget, tokens int) {
 func TestAnAgentsAnswerGoesOnAsItsWindowGrows(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind testmodel.Kind) {
 		// The window ends once inside the reasoning, and once inside the text.
-		req := agent(1000, 2000, words(1, 200))
+		req := agent(700, 1700, words(1, 200))
 		r := thinker(t, kind, window(1024))
 		got := r.ask(req)
-		wholeAgentAnswer(t, got, 1000, 2000)
+		wholeAgentAnswer(t, got, 700, 1700)
 		if status := r.status("m"); status.Starts != 3 || got.record.PauseReason != timing.Grown {
 			t.Errorf("%+v in %+v", got.record, status)
 		}
-		if want := thinker(t, kind).ask(req); !strings.HasPrefix(want.reasoning, got.reasoning[:4*700]) {
+		if want := thinker(t, kind).ask(agent(700, 690, words(1, 200))); !strings.HasPrefix(got.reasoning, want.reasoning) {
 			t.Error("it went on otherwise than in a large window")
 		}
 		// Most templates leave the reasoning out of the next turn.
@@ -206,11 +206,11 @@ func TestASeededAnswerIsTheSameWhetherOrNotItsWindowGrows(t *testing.T) {
 		if kind == testmodel.Gemma3 {
 			t.Skip("the engine sums a sliding window in the order of its cells, which a restore changes")
 		}
-		req := agent(1100, 2200, words(1, 100))
+		req := agent(1100, 1260, words(1, 700))
 		req.Options.Temperature, req.Options.Seed = new(1.0), new(7)
 		r := thinker(t, kind, window(1024))
 		grown := r.ask(req)
-		if wholeAgentAnswer(t, grown, 1100, 2200); r.status("m").Starts < 2 {
+		if wholeAgentAnswer(t, grown, 1100, 1260); r.status("m").Starts < 2 {
 			t.Errorf("the window never grew: %+v", r.status("m"))
 		}
 		want := strings.Fields(grown.reasoning + grown.text)

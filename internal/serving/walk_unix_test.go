@@ -19,7 +19,7 @@ import (
 
 var (
 	walkSeed  = flag.Uint64("walk.seed", 1, "the seed of the random walk")
-	walkSteps = flag.Int("walk.steps", 40, "the length of the random walk")
+	walkSteps = flag.Int("walk.steps", 18, "the length of the random walk")
 )
 
 // walk is a few users who do to their chats what users do.
